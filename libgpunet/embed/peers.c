@@ -20,7 +20,8 @@ struct card {
 
 struct greeting {
     uint64_t token;
-    uint64_t rank;
+    uint32_t rank;
+    uint32_t is_asking; /* the rank that greets, on this socket */
 };
 
 struct meeting {
@@ -51,6 +52,17 @@ static int listen_for_peers(struct meeting *meeting)
     return 0;
 }
 
+static int greet(struct gpunet_socket *socket, const struct greeting *greeting)
+{
+    int status = gpunet_socket_wait_connected(socket, GPUNET_FOREVER);
+
+    return status ? status : gpunet_send(socket, greeting, sizeof(*greeting));
+}
+
+/*
+ * The lower rank opens both sockets of a pair, so that they share one flow. In a flow of their own,
+ * requests would take the queue behind this rank's answers for congestion, and be held back.
+ */
 static int call_peers(struct meeting *meeting)
 {
     struct gpunet_table *table = meeting->table;
@@ -58,21 +70,23 @@ static int call_peers(struct meeting *meeting)
     int status = 0;
 
     meeting->options.flags = GPUNET_CONNECT_ASYNC;
-    for (int rank = 0; rank < team->size && status == 0; rank++) {
-        struct card *card = &meeting->cards[rank];
+    for (int rank = 0; rank < team->size; rank++)
+        table->peers[rank].has_cache = meeting->cards[rank].has_cache;
+    for (int rank = team->rank + 1; rank < team->size && status == 0; rank++) {
+        char *address = meeting->cards[rank].address;
 
-        card->address[GPUNET_ADDRESS_MAX - 1] = 0;
-        table->peers[rank].has_cache = card->has_cache;
-        if (rank != team->rank)
-            status = gpunet_connect(card->address, &meeting->options, &table->peers[rank].asking);
+        address[GPUNET_ADDRESS_MAX - 1] = 0;
+        status = gpunet_connect(address, &meeting->options, &table->peers[rank].asking);
+        if (status == 0)
+            status = gpunet_connect(address, &meeting->options, &table->peers[rank].answering);
     }
-    for (int rank = 0; rank < team->size && status == 0; rank++) {
-        struct greeting greeting = {meeting->cards[rank].token, (uint64_t)team->rank};
+    for (int rank = team->rank + 1; rank < team->size && status == 0; rank++) {
+        struct greeting greeting = {meeting->cards[rank].token, (uint32_t)team->rank, true};
 
-        if (rank != team->rank)
-            status = gpunet_socket_wait_connected(table->peers[rank].asking, GPUNET_FOREVER);
-        if (rank != team->rank && status == 0)
-            status = gpunet_send(table->peers[rank].asking, &greeting, sizeof(greeting));
+        status = greet(table->peers[rank].asking, &greeting);
+        greeting.is_asking = false;
+        if (status == 0)
+            status = greet(table->peers[rank].answering, &greeting);
     }
     return status;
 }
@@ -85,10 +99,14 @@ static void admit(const struct meeting *meeting, struct gpunet_socket *socket, u
 
     if (gpunet_probe(socket, deadline_remaining_ms(deadline_ns), &length) == 0 &&
         length == sizeof(greeting) && gpunet_recv(socket, &greeting, length, NULL) == 0 &&
-        greeting.token == meeting->own.token && greeting.rank < (uint64_t)table->team.size &&
-        !table->peers[greeting.rank].answering) {
-        table->peers[greeting.rank].answering = socket;
-        return;
+        greeting.token == meeting->own.token && greeting.rank < (uint32_t)table->team.rank) {
+        struct table_peer *peer = &table->peers[greeting.rank];
+        struct gpunet_socket **place = greeting.is_asking ? &peer->answering : &peer->asking;
+
+        if (!*place) {
+            *place = socket;
+            return;
+        }
     }
     gpunet_abort(socket, "this address is for the ranks of one table");
     gpunet_close(socket);
@@ -99,8 +117,8 @@ static int accept_peers(const struct meeting *meeting)
     struct gpunet_table *table = meeting->table;
     uint64_t deadline_ns = clock_now_ns() + ACCEPT_TIMEOUT_NS;
 
-    for (int rank = 0; rank < table->team.size; rank++) {
-        while (rank != table->team.rank && !table->peers[rank].answering) {
+    for (int rank = 0; rank < table->team.rank; rank++) {
+        while (!table->peers[rank].asking || !table->peers[rank].answering) {
             struct gpunet_socket *socket;
             int status =
                 gpunet_accept(meeting->listener, deadline_remaining_ms(deadline_ns), &socket);

@@ -1,6 +1,7 @@
 /* Fetches from tables of every shape. */
 #include <math.h>
 
+#include "embed/table.h"
 #include "tables.h"
 
 static void check_table(const struct rank *self, const struct recipe *recipe)
@@ -327,6 +328,26 @@ static void a_borrowed_shard_is_the_callers_memory_body(struct rank *self)
 }
 RANKS_TEST(a_borrowed_shard_is_the_callers_memory, 2)
 
+/* Requests in a flow of their own would be held back by the queue behind the answers. */
+static void requests_and_answers_share_a_flow_body(struct rank *self)
+{
+    struct recipe recipe = {.width = 8, .rows = 30};
+    struct gpunet_table *table = create(self, &recipe);
+
+    for (int peer = 0; peer < self->size; peer++) {
+        struct gpunet_socket_info asking = {.size = sizeof(asking)};
+        struct gpunet_socket_info answering = {.size = sizeof(answering)};
+
+        if (peer == self->rank)
+            continue;
+        succeed(gpunet_socket_get_info(table->peers[peer].asking, &asking));
+        succeed(gpunet_socket_get_info(table->peers[peer].answering, &answering));
+        assert_string_equal(asking.peer, answering.peer);
+    }
+    succeed(gpunet_table_close(table));
+}
+RANKS_TEST(requests_and_answers_share_a_flow, 3)
+
 static void alone(struct rank *self)
 {
     check_table(self, &(struct recipe){.width = 31, .rows = 1000});
@@ -354,6 +375,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(owners_pool_bags),
         cmocka_unit_test(codecs_shrink_what_crosses_the_wire),
         cmocka_unit_test(a_borrowed_shard_is_the_callers_memory),
+        cmocka_unit_test(requests_and_answers_share_a_flow),
         cmocka_unit_test(a_table_needs_no_group),
     };
 
