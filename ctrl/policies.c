@@ -30,9 +30,9 @@ static int check_version(const char *file, uint32_t version)
 
 static bool is_plain_name(const char *name)
 {
-    size_t length = name ? strnlen(name, GPUNET_POLICY_NAME_MAX + 1) : 0;
+    size_t length = name ? strnlen(name, GPUNET_POLICY_NAME_MAX) : 0;
 
-    return length > 0 && length <= GPUNET_POLICY_NAME_MAX &&
+    return length > 0 && length < GPUNET_POLICY_NAME_MAX &&
            strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.") ==
                length;
 }
@@ -42,7 +42,7 @@ static int check_table(const char *file, const char *name, size_t state_bytes, b
 {
     if (!is_plain_name(name))
         return error_set(-ENOEXEC, "%s needs a .name of 1 to %d letters, digits, '_', '-' or '.'",
-                         file, GPUNET_POLICY_NAME_MAX);
+                         file, GPUNET_POLICY_NAME_MAX - 1);
     if (state_bytes > GPUNET_POLICY_STATE_MAX)
         return error_set(-ENOEXEC, "%s asks for %zu bytes of state per flow, and the limit is %d",
                          file, state_bytes, GPUNET_POLICY_STATE_MAX);

@@ -1,7 +1,9 @@
 #include "ctrl/settings/quantity.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "ctrl/settings/spelling.h"
@@ -64,6 +66,23 @@ const char *quantity_units(enum setting_kind kind)
     }
 }
 
+/* The "e6" of "2e6", or else 0. */
+static long read_exponent(const char **text)
+{
+    const char *digits = *text + 1;
+    char *end;
+    long exponent;
+
+    if (spelling_lower(**text) != 'e')
+        return 0;
+    digits += *digits == '-' || *digits == '+';
+    if (*digits < '0' || *digits > '9')
+        return 0;
+    exponent = strtol(*text + 1, &end, 10);
+    *text = end;
+    return exponent;
+}
+
 /* Not strtod(), whose decimal point follows the application's locale. Null if there is no digit. */
 static const char *read_decimal(const char *text, double *number)
 {
@@ -81,8 +100,8 @@ static const char *read_decimal(const char *text, double *number)
         *number = *number * 10 + (*text - '0');
         scale *= in_fraction ? 10 : 1;
     }
-    *number /= scale;
-    return has_digit && *number - *number == 0 ? text : NULL;
+    *number = *number * pow(10, (double)read_exponent(&text)) / scale;
+    return has_digit && isfinite(*number) ? text : NULL;
 }
 
 /* How much of a rate's unit says only "per second". A capital B would be bytes, and is left. */

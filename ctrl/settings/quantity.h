@@ -1,4 +1,5 @@
-/* Numbers with units: "1.5ms", "4MiB", "10Gbit". */
+/* Numbers with units: "1.5ms", "4MiB", "10Gbit", "2e6". Settings and the tools' options share them.
+ */
 #ifndef CTRL_SETTINGS_QUANTITY_H
 #define CTRL_SETTINGS_QUANTITY_H
 

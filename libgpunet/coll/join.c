@@ -38,7 +38,7 @@ static void add_service(char address[ADDRESS_MAX], uint64_t hash)
     snprintf(address + length, ADDRESS_MAX - length, "/%u", (unsigned)(hash >> 32) | 1);
 }
 
-int gpunet_group_id_create(const char *host, char id[GPUNET_ADDRESS_MAX])
+int gpunet_group_id_create(const char *host, char id[GPUNET_GROUP_ID_MAX])
 {
     char address[ADDRESS_MAX];
     struct made_id *made;
@@ -56,7 +56,7 @@ int gpunet_group_id_create(const char *host, char id[GPUNET_ADDRESS_MAX])
         free(made);
         return status;
     }
-    snprintf(id, GPUNET_ADDRESS_MAX, "%s", gpunet_listener_address(made->door));
+    snprintf(id, GPUNET_GROUP_ID_MAX, "%s", gpunet_listener_address(made->door));
     pthread_mutex_lock(&ids_lock);
     list_append(&ids, &made->link);
     pthread_mutex_unlock(&ids_lock);
@@ -176,7 +176,7 @@ static int join(const char *root, const char *job, int rank, int size,
     struct settings settings;
     struct gpunet_group *made;
     char address[ADDRESS_MAX];
-    int status = options_copy(&known, sizeof(known), options, "gpunet_group_options");
+    int status = OPTIONS_COPY_RESERVED(&known, options, "gpunet_group_options");
 
     if (size < 1 || size > GROUP_SIZE_MAX || rank < 0 || rank >= size)
         return error_set(-EINVAL,

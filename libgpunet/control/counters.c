@@ -108,7 +108,7 @@ int gpunet_counter_create(const struct gpunet_counter_options *options,
 {
     struct gpunet_counter_options given;
     json_t *description = NULL;
-    int error = options_copy(&given, sizeof(given), options, "gpunet_counter_options");
+    int error = OPTIONS_COPY_RESERVED(&given, options, "gpunet_counter_options");
 
     if (!counter)
         return error_set(-EINVAL, "gpunet_counter_create: the result pointer is null");

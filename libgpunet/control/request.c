@@ -113,7 +113,8 @@ static int read_request(json_t *root, struct request *request)
     json_error_t problem;
     int error;
 
-    if (json_unpack_ex(root, &problem, 0, "{ss s?I s?s s?b s?o s?o}", "command", &command,
+    /* A later gpunetctl must not be obeyed in part, so an unknown member is refused. */
+    if (json_unpack_ex(root, &problem, 0, "{ss s?I s?s s?b s?o s?o!}", "command", &command,
                        "endpoint", &endpoint, "peer", &peer, "with_paths", &with_paths, "settings",
                        &settings, "paths", &paths) < 0)
         return error_set(-EINVAL, "the request is not valid: %s", problem.text);

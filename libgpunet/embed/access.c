@@ -87,7 +87,7 @@ static int submit(struct gpunet_table *table, const struct access *access,
                   const struct gpunet_access_options *given)
 {
     struct gpunet_access_options options;
-    int status = options_copy(&options, sizeof(options), given, "gpunet_access_options");
+    int status = OPTIONS_COPY_RESERVED(&options, given, "gpunet_access_options");
 
     if (status == 0)
         status = check(access, &options);

@@ -199,8 +199,7 @@ int table_create(const struct team *team, int status, const char *name,
     if (status == 0 && !table)
         status = error_set(-EINVAL, "the result pointer is null");
     if (status == 0)
-        status =
-            options_copy(&making.options, sizeof(making.options), options, "gpunet_table_options");
+        status = OPTIONS_COPY_RESERVED(&making.options, options, "gpunet_table_options");
     if (status == 0)
         status = table_allocate(team, &making.table);
     if (status == 0)
@@ -223,7 +222,7 @@ int gpunet_table_create(struct gpunet_group *group, const char *name,
 {
     struct team team = team_of(group);
     struct gpunet_rows known;
-    int status = options_copy(&known, sizeof(known), rows, "gpunet_rows");
+    int status = OPTIONS_COPY_RESERVED(&known, rows, "gpunet_rows");
 
     return table_create(&team, status, name, &known, false, options, table);
 }

@@ -127,7 +127,7 @@ void table_keep_error(struct gpunet_table *table, int status)
     pthread_mutex_unlock(&table->lock);
 }
 
-int gpunet_table_error(struct gpunet_table *table)
+int gpunet_table_take_error(struct gpunet_table *table)
 {
     int status;
 

@@ -98,7 +98,7 @@ int table_check_alive(const struct gpunet_table *table);
 /* Puts a table's name on the error text unless `status` is 0, and returns that. */
 int table_blame(const char *name, int status);
 
-/* Keeps the failure of an operation on a stream for gpunet_table_error(). */
+/* Keeps the failure of an operation on a stream for gpunet_table_take_error(). */
 void table_keep_error(struct gpunet_table *table, int status);
 
 static inline void table_count(_Atomic uint64_t *counter, uint64_t amount)

@@ -52,7 +52,7 @@ static int take_default_method(struct gpunet_gnn *gnn)
 {
     bool has_embeddings = !(gnn->options.flags & GPUNET_GNN_NO_EMBEDDINGS);
 
-    gnn->default_method.mode = has_embeddings ? GPUNET_GNN_BUDGET : GPUNET_GNN_EXACT;
+    gnn->default_method.mode = has_embeddings ? GPUNET_GNN_MODE_BUDGET : GPUNET_GNN_MODE_EXACT;
     gnn->default_method.budget_percent = DEFAULT_BUDGET_PERCENT;
     return method_take(&gnn->default_method, gnn->options.method, gnn->model.layer_count);
 }
@@ -195,7 +195,7 @@ int gpunet_gnn_open(struct gpunet_group *group, const char *store, const char *m
     made->generation = fork_generation();
     pthread_mutex_init(&made->lock, NULL);
     pthread_cond_init(&made->turn_ended, NULL);
-    status = options_copy(&made->options, sizeof(made->options), options, "gpunet_gnn_options");
+    status = OPTIONS_COPY_RESERVED(&made->options, options, "gpunet_gnn_options");
     if (status == 0)
         status = prepare(made, group, store, model);
     status = team_agree(&team, status);

@@ -124,7 +124,7 @@ static int lead(struct gpunet_gnn *gnn, const struct gpunet_gnn_batch *batch,
     int status = engine_check(gnn);
 
     report->mode = method->mode;
-    report->strategy = GPUNET_GNN_PULL;
+    report->strategy = GPUNET_GNN_STRATEGY_PULL;
     if (status == 0)
         status = batch_take(&gnn->batch, &gnn->store, batch);
     if (status || batch->count == 0)
@@ -162,7 +162,7 @@ static int check_call(const struct gpunet_gnn *gnn, const struct gpunet_gnn_batc
         return error_set(-EINVAL, "only rank 0 takes batches: the others call gpunet_gnn_follow()");
     if ((batch->count > 0 && !logits) || (report && report->size < sizeof(report->size)))
         return error_set(-EINVAL, "room for the logits is needed, and a report's `size` set");
-    if (method->mode == GPUNET_GNN_BUDGET && gnn->options.flags & GPUNET_GNN_NO_EMBEDDINGS)
+    if (method->mode == GPUNET_GNN_MODE_BUDGET && gnn->options.flags & GPUNET_GNN_NO_EMBEDDINGS)
         return error_set(-EINVAL, "a budget needs embeddings, and the model was opened without");
     return 0;
 }

@@ -15,7 +15,7 @@
 struct offer {
     char version[32];
     char codec[SETTINGS_WORD_MAX];
-    char id[GPUNET_ADDRESS_MAX];
+    char id[GPUNET_GROUP_ID_MAX];
 };
 
 /* Combined with MPI_MIN. */
@@ -39,7 +39,7 @@ struct attempt {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* An id that is never joined keeps the endpoint open while communicators come and go. */
-static char anchor[GPUNET_ADDRESS_MAX];
+static char anchor[GPUNET_GROUP_ID_MAX];
 
 /* A network that swallowed one join would make every later communicator wait as long. */
 static char timeout_text[ERROR_TEXT_MAX];

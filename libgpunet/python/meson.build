@@ -10,7 +10,7 @@ install_subdir(
   exclude_directories: ['__pycache__', 'torch/__pycache__'],
 )
 
-binaries = [[libgpunet, 'lib', 'libgpunet.so.0']]
+binaries = [[libgpunet, 'lib', 'libgpunet.so.1']]
 foreach library : packaged_libraries
   binaries += [[library, 'lib', import('fs').name(library.full_path())]]
 endforeach

@@ -341,12 +341,10 @@ int gpunet_endpoint_open(const struct gpunet_endpoint_options *options,
     struct gpunet_endpoint_options given;
     struct settings settings;
     char interface[IF_NAMESIZE];
-    int error = options_copy(&given, sizeof(given), options, "gpunet_endpoint_options");
+    int error = OPTIONS_COPY_RESERVED(&given, options, "gpunet_endpoint_options");
 
     if (!endpoint)
         return error_set(-EINVAL, "gpunet_endpoint_open: the result pointer is null");
-    if (!error && given.reserved)
-        error = error_set(-EINVAL, "gpunet_endpoint_options.reserved must be 0");
     if (!error)
         error = settings_load(&settings);
     if (!error)

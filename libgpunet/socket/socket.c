@@ -48,11 +48,10 @@ void socket_destroy(struct gpunet_socket *socket)
 int socket_read_options(struct gpunet_socket_options *ours,
                         const struct gpunet_socket_options *given)
 {
-    int error = options_copy(ours, sizeof(*ours), given, "gpunet_socket_options");
+    int error = OPTIONS_COPY_RESERVED(ours, given, "gpunet_socket_options");
 
-    if (!error && (ours->flags & ~(uint32_t)GPUNET_CONNECT_ASYNC || ours->reserved))
-        return error_set(-EINVAL, "gpunet_socket_options has unknown flags: %#x",
-                         ours->flags | ours->reserved);
+    if (!error && ours->flags & ~(uint32_t)GPUNET_CONNECT_ASYNC)
+        return error_set(-EINVAL, "gpunet_socket_options has unknown flags: %#x", ours->flags);
     return error;
 }
 

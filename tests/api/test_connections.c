@@ -302,11 +302,9 @@ static void bad_endpoint_options_are_named(void **state UNUSED)
         struct gpunet_endpoint_options options;
         const char *words;
     } cases[] = {
-        {{size, .backend = "pigeon"}, "pigeon"},
-        {{size, .interface = "absent0"}, "absent0"},
-        {{size, .path_policy = "scenic"}, "scenic"},
-        {{size, .paths = 100000}, "100000"},
-        {{0}, "size"},
+        {{size, .backend = "pigeon"}, "pigeon"},     {{size, .interface = "absent0"}, "absent0"},
+        {{size, .path_policy = "scenic"}, "scenic"}, {{size, .paths = 100000}, "100000"},
+        {{size, .reserved = 1}, "does not have"},    {{0}, "size"},
     };
     struct gpunet_endpoint *endpoint;
 
@@ -342,7 +340,7 @@ static void options_from_a_newer_header_work_unless_they_ask_for_more(void **sta
     pair_open(&pair, "127.0.0.1:0", &options.known, &options.known);
     pair_close(&pair);
     options.future = 1;
-    assert_true(gpunet_listen("127.0.0.1:0", &options.known, &pair.listener) < 0);
+    assert_result(gpunet_listen("127.0.0.1:0", &options.known, &pair.listener), -E2BIG);
 }
 
 static void bad_addresses_and_arguments_are_refused(void **state)

@@ -22,6 +22,7 @@ def test_help_lists_commands_and_their_options(perf):
         ("stream 127.0.0.1 --time -1", "--time"),
         ("stream 127.0.0.1 --time nan", "--time"),
         ("stream 127.0.0.1 --parallel 1.5", "whole number"),
+        ("stream 127.0.0.1 --parallel 15e-1", "whole number"),
         ("stream 127.0.0.1 --size 4Q", "64K"),
         ("stream 127.0.0.1 --size 1e30", "64 GiB"),
         ("stream 127.0.0.1 --interval 1ms", "at least 5ms"),

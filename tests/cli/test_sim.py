@@ -72,7 +72,7 @@ def test_text_says_that_it_is_simulated(perf):
         ("alltoall", "--hosts", 7, "--leaf-hosts", 100, "--size", 70001, "--runs", "--cc", "eqds"),
         ("incast", "--senders", 1023, "--size", 1),
         ("permutation", *SMALL, "--fail", 4, "--paths", 255, "--datagram", 1200),
-        ("incast", *SMALL, "--rate", 0.5, "--delay", "1ms", "--buffer", "32K", "--cc", "timely"),
+        ("incast", *SMALL, "--rate", "0.5G", "--delay", "1ms", "--buffer", "32K", "--cc", "timely"),
     ],
 )
 def test_extreme_fabrics_run(perf, arguments):
@@ -85,7 +85,7 @@ def test_extreme_fabrics_run(perf, arguments):
         (("tornado",), "permutation, alltoall or incast"),
         (("incast", "--hosts", 1025), "1024"),
         (("incast", "--hosts", 8, "--senders", 8), "--hosts 9"),
-        (("incast", "--rate", 0), "--rate must be"),
+        (("incast", "--rate", 400), "such as 100Gbit, from 10Mbit to 3200Gbit"),
         (("incast", "--cc", "bbr"), "swift, timely and eqds"),
         (("incast", "--lb", "mine.so"), "./mine.so"),
         (("incast", "--lb", "./absent.so"), "No such file"),

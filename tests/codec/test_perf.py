@@ -65,7 +65,7 @@ def survey(content, *options, file="-", **environment):
 
 
 def figures(report):
-    keys = ("codec", "ratio", "relative_l2_error", "max_error")
+    keys = ("codec", "ratio", "relative_error", "max_error")
     return [[row[key] for key in keys] for row in report["results"]]
 
 
@@ -79,7 +79,7 @@ def test_ratio_and_error_are_those_of_the_data():
 def test_inf_and_nan_do_not_spoil_the_errors():
     report = survey(pack("f", [*VALUES, math.inf, math.nan]))
     assert len(report["results"]) == 9
-    assert all(row["relative_l2_error"] < 0.2 for row in report["results"])
+    assert all(row["relative_error"] < 0.2 for row in report["results"])
 
 
 SAME_VALUES = {
@@ -107,13 +107,13 @@ def test_a_container_reads_like_its_raw_values(case):
     content, code, type_name = SAME_VALUES[case]
     report = survey(content)
     assert (report["type"], report["count"]) == (type_name, len(VALUES))
-    assert figures(report) == figures(survey(pack(code), "--type", type_name))
+    assert figures(report) == figures(survey(pack(code), "--datatype", type_name))
 
 
 def test_type_picks_tensors_and_names_opaque_elements():
-    report = survey(SAME_VALUES["safetensors, mixed"][0], "--type", "float32")
+    report = survey(SAME_VALUES["safetensors, mixed"][0], "--datatype", "float32")
     assert (report["count"], report["tensors"], report["tensors_skipped"]) == (10, 1, 4)
-    assert survey(npy("<V2", pack("bf16")), "--type", "bf16")["count"] == len(VALUES)
+    assert survey(npy("<V2", pack("bf16")), "--datatype", "bf16")["count"] == len(VALUES)
 
 
 REFUSED = {
@@ -131,7 +131,7 @@ REFUSED = {
     "damaged or incomplete": npy("<f4", b"", f"({2**40}, {2**40})"),
     'type "i8"': npy("<i8", bytes(24000)),
     "holds records": npy([("x", "<f4")], pack("f")),
-    "add --type bf16": npy("|V2", pack("bf16")),
+    "add --datatype bf16": npy("|V2", pack("bf16")),
     "holds no floating-point values": safetensors(("I8", bytes(8))),
     'cut short: tensor "tensor9"': safetensors(("F32", pack("f")))[:-1],
     "within its safetensors header": safetensors(("F32", pack("f")))[:40],

@@ -24,7 +24,7 @@
 
 /* In memory that all of a test's ranks share. */
 struct noticeboard {
-    char id[GPUNET_ADDRESS_MAX];
+    char id[GPUNET_GROUP_ID_MAX];
     atomic_int has_id;
     atomic_int signals[RANKS_MAX];
 };

@@ -1,9 +1,9 @@
 # Python cannot load a library with sanitizers, and they change nothing that these check.
 if get_option('b_sanitize') == 'none'
   test(
-    'stored files',
+    'records',
     pytest,
-    args: pytest_arguments + files('test_stored.py'),
+    args: pytest_arguments + files('test_headers.py', 'test_stored.py'),
     env: pytest_environment + {
       'PYTHONPATH': meson.project_source_root() / 'libgpunet/python',
       'LD_LIBRARY_PATH': meson.project_build_root() / 'libgpunet',

@@ -158,8 +158,9 @@ def test_endpoints_may_come_and_go_while_they_are_changed(host):
         (b'{"command": "reboot"}\n', 'no command "reboot"'),
         (b'{"command": "set", "settings": {"paths": 4}}\n', "must be a string"),
         (b'{"command": "disable", "paths": [255]}\n', "from 0 to 254"),
+        (b'{"command": "disable", "paths": [0], "dry_run": true}\n', "dry_run"),
     ],
-    ids=["text", "binary", "long", "command", "type", "path"],
+    ids=["text", "binary", "long", "command", "type", "path", "member"],
 )
 def test_a_bad_request_is_answered_with_its_cause(host, request_bytes, cause):
     process = host.publisher()

@@ -54,6 +54,8 @@ static void bad_calls_are_refused_body(struct rank *self)
     assert_failure(gpunet_table_fetch(table, ids, 3, NULL, NULL), -EINVAL, "null");
     assert_failure(gpunet_table_fetch(table, ids, SIZE_MAX, rows, NULL), -E2BIG, "at most");
     assert_failure(gpunet_table_fetch(table, ids, 3, rows, &options), -EINVAL, "unknown flags");
+    options = (struct gpunet_access_options){.size = sizeof(options), .reserved = 1};
+    assert_failure(gpunet_table_fetch(table, ids, 3, rows, &options), -E2BIG, "does not have");
     assert_failure(gpunet_table_update(table, ids, 3, rows, 7, NULL), -EINVAL, "sets or adds");
     assert_failure(gpunet_table_fetch_pooled(table, ids, 3, ids, 1, GPUNET_MAX, rows, NULL),
                    -EINVAL, "sum or average");

@@ -62,7 +62,7 @@ static void a_stream_orders_fetches_and_updates_body(struct rank *self)
     /* Freeing waits for every stream, and meanwhile no thread can make a CUDA call. */
     gpu_free(gpu_allocate(1));
     assert_cuda(cuda_driver.stream_synchronize(ordered.stream));
-    succeed(gpunet_table_error(table));
+    succeed(gpunet_table_take_error(table));
     assert_area(&recipe, ids, COUNT, 0, &before);
     assert_area(&recipe, ids, COUNT, 4, &after);
     area_destroy(&changed);
@@ -119,8 +119,8 @@ static void check_unknown_id_on_stream(const struct rank *self, struct recipe re
     ids[1] = 9; /* the call has copied them */
     succeed(gpunet_table_fetch(table, ids, 2, good.data, &ordered));
     assert_cuda(cuda_driver.stream_synchronize(ordered.stream));
-    assert_failure(gpunet_table_error(table), -ENOENT, "table 't': there is no id -1");
-    succeed(gpunet_table_error(table));
+    assert_failure(gpunet_table_take_error(table), -ENOENT, "table 't': there is no id -1");
+    succeed(gpunet_table_take_error(table));
     assert_area(&recipe, ids, 2, 0, &good);
     area_destroy(&spoilt);
     assert_fetch_fails(self, table, (int64_t[]){10}, 1, -ENOENT, "no id 10: ids are 0 to 9");

@@ -41,7 +41,7 @@ static void plan(const struct store *store, const struct query *query)
     struct layer layers[] = {{.kind = LAYER_GCN, .aggregation = AGGREGATION_SUM},
                              {.kind = LAYER_SAGE}};
     const struct model model = {layers, ARRAY_LENGTH(layers), .fingerprint = 0};
-    struct method method = {GPUNET_GNN_BUDGET, .budget_percent = 50};
+    struct method method = {GPUNET_GNN_MODE_BUDGET, .budget_percent = 50};
     struct gpunet_gnn_report report = {0};
     struct batch batch = {0};
     struct planner planner;

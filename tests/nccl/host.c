@@ -126,7 +126,7 @@ void host_unload(void)
 {
     assert_int_equal(dlclose(library), 0);
     assert_null(dlopen(PLUGIN_PATH, RTLD_NOW | RTLD_NOLOAD));
-    assert_null(dlopen("libgpunet.so.0", RTLD_NOW | RTLD_NOLOAD));
+    assert_null(dlopen("libgpunet.so.1", RTLD_NOW | RTLD_NOLOAD));
     assert_int_equal(host_count_descriptors(), descriptors_before);
     /* The kernel lists a thread for a moment after it was joined. */
     await(host_count_threads() <= threads_before);

@@ -163,6 +163,6 @@ def public_directory(program):
     """Holds copies of gpunet-perf and the library, since the build may lie in a private home."""
     with tempfile.TemporaryDirectory() as name:
         shutil.copy(program("gpunet-perf"), name)
-        shutil.copy(program("libgpunet.so.0"), name)
+        shutil.copy(program("libgpunet.so.1"), name)
         os.chown(name, 65534, 65534)
         yield Path(name)

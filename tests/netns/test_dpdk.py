@@ -223,7 +223,7 @@ def test_each_mistake_is_told_with_its_remedy(pair, perf_on):
 def test_missing_libraries_are_named(pair, perf_on, program, tmp_path):
     perf = perf_on(pair, "dpdk-af_packet")
     module = program("libgpunet-dpdk.so")
-    shutil.copy(module.with_name("libgpunet.so.0"), tmp_path)
+    shutil.copy(module.with_name("libgpunet.so.1"), tmp_path)
     moved = replace(perf, environment={"LD_LIBRARY_PATH": str(tmp_path)})
     moved = replace(moved, program=tmp_path / "conformance")
     shutil.copy(program("conformance"), tmp_path)

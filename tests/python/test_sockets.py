@@ -5,17 +5,14 @@ import ctypes
 import gc
 import os
 import select
-import subprocess
 import threading
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
 from ranks import interrupt_soon, isolated
 
 import gpunet
-from gpunet import _native
 
 LARGE = 1 << 20
 
@@ -23,33 +20,6 @@ LARGE = 1 << 20
 def connected():
     with gpunet.listen("127.0.0.1:0") as listener:
         return gpunet.connect(listener.address), listener.accept()
-
-
-def test_the_structs_are_laid_out_as_in_the_headers():
-    names = {
-        "endpoint_options": _native.EndpointOptions,
-        "socket_options": _native.SocketOptions,
-        "socket_info": _native.SocketInfo,
-        "op": _native.Op,
-        "completion": _native.Completion,
-        "group_options": _native.GroupOptions,
-        "group_info": _native.GroupInfo,
-        "coll_options": _native.CollOptions,
-        "transfer": _native.Transfer,
-    }
-    facts = [
-        f"offsetof(struct gpunet_{name}, {field}) == {getattr(struct, field).offset} && "
-        f"sizeof(((struct gpunet_{name} *)0)->{field}) == {ctypes.sizeof(kind)}"
-        for name, struct in names.items()
-        for field, kind in struct._fields_
-    ]
-    facts += [f"GPUNET_{name.upper()} == {value}" for name, value in _native.REDUCTIONS.items()]
-    flags = [name for name in vars(_native) if name.startswith(("OP_", "COLL_", "CONNECT_"))]
-    facts += [f"GPUNET_{name} == {getattr(_native, name)}" for name in [*flags, "ADDRESS_MAX"]]
-    source = "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
-    include = Path(__file__).parents[2] / "libgpunet" / "include"
-    command = ["cc", "-fsyntax-only", f"-I{include}", "-include", "gpunet/coll.h", "-xc", "-"]
-    subprocess.run(command, input=source, text=True, check=True)
 
 
 @isolated

@@ -233,6 +233,8 @@ def test_bad_files_are_refused_by_name(tmp_path):
         with pytest.raises(gpunet.Error, match=f"{name}.*{cause}"):
             Table.load(None, "t", tmp_path / name, **options)
 
+    with pytest.raises(FileNotFoundError, match="absent"):
+        Table.load(None, "t", tmp_path / "absent.npy")
     np.save(tmp_path / "good.npy", ROWS + 0.5)
     (tmp_path / "short.npy").write_bytes((tmp_path / "good.npy").read_bytes()[:-1])
     refused("short.npy", "cut short")

@@ -67,11 +67,11 @@ def test_the_tools_run(installed):
     assert "import" in run("./gpunet-gnn", "--help", cwd=installed)
 
 
-@pytest.mark.parametrize("option", ["--nccl-plugin", "--mpi-shim"])
+@pytest.mark.parametrize("option", ["--nccl-plugin", "--mpi-preload"])
 def test_the_adapters_find_the_packaged_library(installed, option):
-    if option == "--mpi-shim" and not shutil.which("mpicc"):
+    if option == "--mpi-preload" and not shutil.which("mpicc"):
         pytest.skip("needs MPI's headers")
     path = run("./gpunet-config", option, cwd=installed)
     needs = run("ldd", path, cwd="/")
     assert Path(path).parent == Path(run("./gpunet-config", "--libdir", cwd=installed))
-    assert f"{Path(path).parent}/../lib/libgpunet.so.0" in needs and "not found" not in needs
+    assert f"{Path(path).parent}/../lib/libgpunet.so.1" in needs and "not found" not in needs

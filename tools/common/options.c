@@ -11,27 +11,12 @@
 #include <strings.h>
 
 #include "common/report.h"
+#include "ctrl/settings/quantity.h"
 
 enum {
     OPTIONS_MAX = 32,
     /* getopt_long() returns this plus the index for a long name. */
     LONG_BASE = 256,
-};
-
-struct unit {
-    const char *name;
-    uint64_t scale;
-};
-
-static const struct unit count_units[] = {{"", 1}, {0}};
-static const struct unit size_units[] = {
-    {"", 1},      {"B", 1},        {"K", KIB},       {"KB", KIB},       {"KiB", KIB},
-    {"M", MIB},   {"MB", MIB},     {"MiB", MIB},     {"G", GIB},        {"GB", GIB},
-    {"GiB", GIB}, {"T", KIB *GIB}, {"TB", KIB *GIB}, {"TiB", KIB *GIB}, {0},
-};
-static const struct unit duration_units[] = {
-    {"", SECOND},       {"us", MICROSECOND},  {"ms", MILLISECOND},  {"s", SECOND},
-    {"m", 60 * SECOND}, {"min", 60 * SECOND}, {"h", 3600 * SECOND}, {0},
 };
 
 /* A command's own options, followed by those that all commands take. */
@@ -45,30 +30,28 @@ struct parser {
     bool version;
 };
 
-static bool read_number(const char *text, double *number, const char **suffix)
+static bool read_number(const struct option_spec *option, const char *text, double *number)
 {
-    char *end;
+    static const enum setting_kind units[] = {
+        [OPTION_COUNT] = SETTING_INTEGER,     [OPTION_SIZE] = SETTING_SIZE,
+        [OPTION_DURATION] = SETTING_DURATION, [OPTION_RATE] = SETTING_RATE,
+        [OPTION_REAL] = SETTING_INTEGER,
+    };
 
-    *number = strtod(text, &end);
-    *suffix = end + strspn(end, " ");
-    return end != text && isfinite(*number) && *number >= 0;
+    return quantity_read(units[option->kind], text + strspn(text, " "), number) && *number >= 0;
 }
 
 static bool read_quantity(const struct option_spec *option, const char *text, uint64_t *value)
 {
-    const struct unit *unit = option->kind == OPTION_SIZE       ? size_units
-                              : option->kind == OPTION_DURATION ? duration_units
-                                                                : count_units;
-    const char *suffix;
     double number;
 
-    if (!read_number(text, &number, &suffix))
+    if (!read_number(option, text, &number))
         return false;
-    while (unit->name && strcasecmp(unit->name, suffix) != 0)
-        unit++;
-    if (!unit->name || (unit->scale == 1 && number != floor(number)))
+    /* "1.3M" is rounded, but "1.5" bytes or times is a mistake. */
+    if (option->kind != OPTION_DURATION && !text[strspn(text, " +-.0123456789eEB")] &&
+        number != floor(number))
         return false;
-    number = round(number * (double)unit->scale);
+    number = round(number);
     if (number >= (double)INT64_MAX)
         return false;
     *value = (uint64_t)number;
@@ -76,14 +59,16 @@ static bool read_quantity(const struct option_spec *option, const char *text, ui
 }
 
 static const char *format_bound(const struct option_spec *option, uint64_t bound,
-                                char text[REPORT_BYTES_TEXT_MAX])
+                                char text[QUANTITY_TEXT_MAX])
 {
     if (option->kind == OPTION_SIZE)
         return report_bytes(bound, text);
+    if (option->kind == OPTION_RATE)
+        return quantity_format(SETTING_RATE, (int64_t)bound, text);
     if (option->kind == OPTION_DURATION)
-        snprintf(text, REPORT_BYTES_TEXT_MAX, "%g s", report_seconds(bound));
+        snprintf(text, QUANTITY_TEXT_MAX, "%g s", report_seconds(bound));
     else
-        snprintf(text, REPORT_BYTES_TEXT_MAX, "%" PRIu64, bound);
+        snprintf(text, QUANTITY_TEXT_MAX, "%" PRIu64, bound);
     return text;
 }
 
@@ -93,10 +78,11 @@ static int refuse(const struct option_spec *option, const char *text)
         [OPTION_COUNT] = "a whole number",
         [OPTION_SIZE] = "a size, such as 4096, 64K or 1GiB,",
         [OPTION_DURATION] = "a time, such as 10, 0.5 or 20ms,",
+        [OPTION_RATE] = "a rate, such as 100Gbit,",
         [OPTION_REAL] = "a number",
     };
-    char low[REPORT_BYTES_TEXT_MAX];
-    char high[REPORT_BYTES_TEXT_MAX];
+    char low[QUANTITY_TEXT_MAX];
+    char high[QUANTITY_TEXT_MAX];
 
     return error_set(-EINVAL, "--%s \"%s\" is not valid: expected %s from %s %s%s", option->name,
                      text, expected[option->kind], format_bound(option, option->low, low),
@@ -106,8 +92,6 @@ static int refuse(const struct option_spec *option, const char *text)
 
 static int store(const struct option_spec *option, const char *text)
 {
-    const char *suffix;
-
     switch (option->kind) {
     case OPTION_FLAG:
         *(bool *)option->target = true;
@@ -116,7 +100,7 @@ static int store(const struct option_spec *option, const char *text)
         *(const char **)option->target = text;
         return *text ? 0 : error_set(-EINVAL, "--%s is empty", option->name);
     case OPTION_REAL:
-        return read_number(text, option->target, &suffix) && !*suffix ? 0 : refuse(option, text);
+        return read_number(option, text, option->target) ? 0 : refuse(option, text);
     default:
         return read_quantity(option, text, option->target) ? 0 : refuse(option, text);
     }

@@ -18,11 +18,12 @@ static inline const char *device_name(enum device device)
 }
 
 enum option_kind {
-    OPTION_FLAG,  /* bool */
-    OPTION_TEXT,  /* const char * */
-    OPTION_COUNT, /* uint64_t */
-    OPTION_SIZE,  /* uint64_t bytes; K, M, G and T, with or without B or iB, are powers of 1024 */
-    OPTION_DURATION, /* uint64_t nanoseconds; seconds unless us, ms, s, min or h follows */
+    OPTION_FLAG,     /* bool */
+    OPTION_TEXT,     /* const char * */
+    OPTION_COUNT,    /* uint64_t */
+    OPTION_SIZE,     /* uint64_t bytes; this and the next two take the units of the settings */
+    OPTION_DURATION, /* uint64_t nanoseconds */
+    OPTION_RATE,     /* uint64_t bits per second */
     OPTION_REAL,     /* double, finite and not negative; no bounds */
 };
 

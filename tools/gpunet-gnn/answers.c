@@ -49,16 +49,16 @@ uint32_t answers_class(const float *logits, uint32_t classes)
 
 void answers_describe(const struct gpunet_gnn_report *report, size_t count, uint64_t elapsed_ns)
 {
-    const char *mode = report->mode == GPUNET_GNN_BUDGET  ? "budget"
-                       : report->mode == GPUNET_GNN_EXACT ? "exact"
-                                                          : "sample";
-    bool pulled = report->strategy == GPUNET_GNN_PULL;
+    const char *mode = report->mode == GPUNET_GNN_MODE_BUDGET  ? "budget"
+                       : report->mode == GPUNET_GNN_MODE_EXACT ? "exact"
+                                                               : "sample";
+    bool pulled = report->strategy == GPUNET_GNN_STRATEGY_PULL;
     double milliseconds = (double)elapsed_ns / (double)MILLISECOND;
     char bytes[REPORT_BYTES_TEXT_MAX];
 
     report_line("answered %zu node%s in %.2f ms, over %" PRIu64 " edges", count,
                 count == 1 ? "" : "s", milliseconds, report->edges);
-    if (report->mode == GPUNET_GNN_BUDGET)
+    if (report->mode == GPUNET_GNN_MODE_BUDGET)
         report_line("  recomputed %" PRIu64 " of %" PRIu64 " stored neighbours", report->recomputed,
                     report->candidates);
     if (report->bytes_moved > 0)

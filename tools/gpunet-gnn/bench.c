@@ -119,7 +119,7 @@ static void record(struct benchmark *benchmark, int result, const struct gpunet_
     benchmark->sums.bytes_moved += report->bytes_moved;
     benchmark->sums.edges += report->edges;
     benchmark->sums.compute_ns += report->compute_ns;
-    benchmark->pulled += report->strategy == GPUNET_GNN_PULL;
+    benchmark->pulled += report->strategy == GPUNET_GNN_STRATEGY_PULL;
 }
 
 static void *run_caller(void *context)
@@ -304,7 +304,7 @@ int command_bench(int argc, char **argv)
     };
     int result = parse(&benchmark, argc, argv);
 
-    benchmark.launch.skips_embeddings = benchmark.method.method.mode > GPUNET_GNN_BUDGET;
+    benchmark.launch.skips_embeddings = benchmark.method.method.mode > GPUNET_GNN_MODE_BUDGET;
     if (result == 0)
         result = benchmark.server ? run_against_server(&benchmark) : launch_run(&benchmark.launch);
     for (size_t i = 0; i < CLIENTS_MAX; i++) {

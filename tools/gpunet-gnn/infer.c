@@ -89,7 +89,7 @@ int command_infer(int argc, char **argv)
     if (result == 0)
         result = method_parse(&run.method);
     run.launch.method = &run.method.method;
-    run.launch.skips_embeddings = run.method.method.mode > GPUNET_GNN_BUDGET;
+    run.launch.skips_embeddings = run.method.method.mode > GPUNET_GNN_MODE_BUDGET;
     if (result == 0)
         result = launch_run(&run.launch);
     request_free(&run.request);

@@ -41,13 +41,13 @@ int parse_counts(const char *option, const char *text, uint32_t *counts, int mos
 
 static int parse_strategy(const char *text, uint32_t *strategy)
 {
-    static const char *const words[] = {"cheaper", "pull", "partials"};
+    static const char *const words[] = {"auto", "pull", "partials"};
 
     for (*strategy = 0; *strategy < ARRAY_LENGTH(words); ++*strategy) {
         if (!text || strcmp(text, words[*strategy]) == 0)
             return 0;
     }
-    return error_set(-EINVAL, "--strategy \"%s\" is not valid: expected cheaper, pull or partials",
+    return error_set(-EINVAL, "--strategy \"%s\" is not valid: expected auto, pull or partials",
                      text);
 }
 
@@ -63,13 +63,13 @@ int method_parse(struct method_arguments *given)
 
         if (count < 0)
             return count;
-        method->mode = GPUNET_GNN_SAMPLE;
+        method->mode = GPUNET_GNN_MODE_SAMPLE;
         method->fanouts = given->fanouts;
         method->fanout_count = (uint64_t)count;
     } else if (given->budget && strcmp(given->budget, "exact") == 0) {
-        method->mode = GPUNET_GNN_EXACT;
+        method->mode = GPUNET_GNN_MODE_EXACT;
     } else if (given->budget) {
-        method->mode = GPUNET_GNN_BUDGET;
+        method->mode = GPUNET_GNN_MODE_BUDGET;
         if (parse_percent("budget", given->budget, &method->budget_percent) < 0)
             return error_set(-EINVAL, "%s, or exact", error_text());
     }

@@ -19,7 +19,7 @@ struct method_arguments {
 /* clang-format off */
 #define STRATEGY_OPTION(given)                                                                     \
     {"strategy", 0, OPTION_TEXT, &(given)->strategy, "HOW",                                        \
-     .help = "pull, partials, or the cheaper for each batch (cheaper)"}
+     .help = "pull, partials, or auto for the cheaper in each batch (auto)"}
 
 #define METHOD_OPTIONS(given)                                                                      \
     {"budget", 0, OPTION_TEXT, &(given)->budget, "PERCENT|exact",                                  \

@@ -157,8 +157,10 @@ static int refuse_stored_ids(const struct question *question, struct gpunet_gnn_
     struct gpunet_gnn_batch probe = question->request.batch;
     uint32_t row = first_linked_row(&probe);
     uint32_t ones[GPUNET_GNN_LAYERS_MAX];
-    const struct gpunet_gnn_method method = {
-        .size = sizeof(method), .mode = GPUNET_GNN_SAMPLE, .fanouts = ones, .fanout_count = layers};
+    const struct gpunet_gnn_method method = {.size = sizeof(method),
+                                             .mode = GPUNET_GNN_MODE_SAMPLE,
+                                             .fanouts = ones,
+                                             .fanout_count = layers};
 
     if (row == UINT32_MAX)
         return 0;

@@ -54,8 +54,8 @@ static int list_trials(struct tuning *tuning)
     struct gpunet_gnn_method method = tuning->method.method;
 
     tuning->trials[tuning->trial_count++].method =
-        (struct gpunet_gnn_method){.size = sizeof(method), .mode = GPUNET_GNN_EXACT};
-    method.mode = GPUNET_GNN_BUDGET;
+        (struct gpunet_gnn_method){.size = sizeof(method), .mode = GPUNET_GNN_MODE_EXACT};
+    method.mode = GPUNET_GNN_MODE_BUDGET;
     for (const char *at = tuning->budgets; at;) {
         size_t length = strcspn(at, ",");
         char word[32];

@@ -180,7 +180,7 @@ static void report_codec(const struct run *run, double ratio, const struct error
         double value;
     } fields[] = {
         {"ratio", ratio},
-        {"relative_l2_error", errors->relative_l2},
+        {"relative_error", errors->relative_l2},
         {"max_error", errors->largest},
         {"encode_gb_per_s", encode_rate},
         {"encode_floor_share", floor_share(run, encode_rate)},
@@ -230,7 +230,7 @@ static void report_setting(const struct survey *survey)
     report_line("%s: %zu %s values (%s)", file->name, count, elements_type_name(file->type),
                 file->format);
     if (file->tensors_skipped)
-        report_line("Tensors of other types left out: %zu of %zu (see --type)",
+        report_line("Tensors of other types left out: %zu of %zu (see --datatype)",
                     file->tensors_skipped, file->tensors + file->tensors_skipped);
     report_line("Speeds are for %s on %s, where a plain copy runs at %.2f GB/s\n",
                 report_bytes(survey->timed_bytes, size),
@@ -372,7 +372,7 @@ static int parse(struct survey *survey, int argc, char **argv)
     const struct option_spec options[] = {
         {"codec", 'c', OPTION_TEXT, &survey->codec_names, "LIST",
          "codecs, with commas between (all that take the type)", 0, 0},
-        {"type", 'd', OPTION_TEXT, &survey->type_name, "TYPE",
+        {"datatype", 'd', OPTION_TEXT, &survey->type_name, "TYPE",
          "f32, f64, f16 or bf16 (the file's own; f32 if it is raw)", 0, 0},
         {"size", 'l', OPTION_SIZE, &survey->timed_bytes, "BYTES",
          "to time, the file cut or repeated (64M; 256M on cuda)", sizeof(double), 1024 * GIB},

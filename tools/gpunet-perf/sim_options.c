@@ -10,8 +10,6 @@
 
 #define DEFAULT_HOSTS 128
 #define RUN_BYTES 65536
-#define RATE_MIN_GBPS 0.01
-#define RATE_MAX_GBPS 3200.0
 
 const char *const sim_pattern_names[] = {
     [PATTERN_PERMUTATION] = "permutation",
@@ -30,7 +28,7 @@ struct choices {
     uint64_t hosts;
     uint64_t leaf_hosts;
     uint64_t spines;
-    double rate_gbps;
+    uint64_t rate_bps;
     uint64_t delay_ns;
     uint64_t buffer_bytes;
     uint64_t mark_bytes;
@@ -50,7 +48,7 @@ static int read_choices(int argc, char **argv, struct choices *to)
          "congestion control, or a plug-in's path (swift)", 0, 0},
         {"lb", 0, OPTION_TEXT, &to->path_policy, "POLICY",
          "path choice, or a plug-in's path (reps)", 0, 0},
-        {"size", 's', OPTION_SIZE, &to->message_bytes, "BYTES",
+        {"size", 'l', OPTION_SIZE, &to->message_bytes, "BYTES",
          "of each message (32M in a permutation, else 1M)", 1, 64 * GIB},
         {"senders", 0, OPTION_COUNT, &to->senders, "N", "of an incast (64)", 1,
          EXPERIMENT_HOSTS_MAX - 1},
@@ -61,7 +59,8 @@ static int read_choices(int argc, char **argv, struct choices *to)
          1, EXPERIMENT_HOSTS_MAX},
         {"spines", 0, OPTION_COUNT, &to->spines, "N",
          "fewer oversubscribe the fabric (--leaf-hosts)", 1, EXPERIMENT_HOSTS_MAX},
-        {"rate", 0, OPTION_REAL, &to->rate_gbps, "GBPS", "of every link (400)", 0, 0},
+        {"rate", 0, OPTION_RATE, &to->rate_bps, "RATE", "of every link (400Gbit)", 10 * MEGABIT,
+         3200 * GIGABIT},
         {"delay", 0, OPTION_DURATION, &to->delay_ns, "TIME", "of every link (1us)", 1,
          10 * MILLISECOND},
         {"buffer", 0, OPTION_SIZE, &to->buffer_bytes, "BYTES", "of each switch port (2M)", 32 * KIB,
@@ -124,7 +123,7 @@ static struct experiment design(enum pattern pattern, const struct choices *choi
     made.group = (uint32_t)either(choices->group, made.group);
     made.leaf_hosts = (uint32_t)either(choices->leaf_hosts, made.leaf_hosts);
     made.spines = (uint32_t)either(choices->spines, made.leaf_hosts);
-    made.link.rate_bps = (uint64_t)(choices->rate_gbps * GIGABIT);
+    made.link.rate_bps = either(choices->rate_bps, made.link.rate_bps);
     made.link.delay_ns = either(choices->delay_ns, made.link.delay_ns);
     made.link.buffer_bytes = either(choices->buffer_bytes, made.link.buffer_bytes);
     made.link.mark_bytes = choices->mark_bytes;
@@ -147,9 +146,6 @@ static int check_choices(enum pattern pattern, const struct choices *choices)
 
     if (error)
         return error;
-    if (choices->rate_gbps < RATE_MIN_GBPS || choices->rate_gbps > RATE_MAX_GBPS)
-        return error_set(-EINVAL, "--rate must be from %g to %g Gb/s", RATE_MIN_GBPS,
-                         RATE_MAX_GBPS);
     if (choices->senders && pattern != PATTERN_INCAST)
         return error_set(-EINVAL, "--senders applies only to incast");
     if (choices->group && pattern != PATTERN_ALL_TO_ALL)
@@ -183,8 +179,7 @@ static int check_design(const struct experiment *experiment)
 
 int sim_parse(int argc, char **argv, struct experiment *experiment)
 {
-    struct choices choices = {
-        .congestion_policy = "swift", .path_policy = "reps", .rate_gbps = 400, .seed = 1};
+    struct choices choices = {.congestion_policy = "swift", .path_policy = "reps", .seed = 1};
     enum pattern pattern;
     int error = read_choices(argc, argv, &choices);
 

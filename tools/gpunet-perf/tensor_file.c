@@ -25,7 +25,7 @@ static int parse_type(const char *name, enum gpunet_type *type)
 {
     if (elements_parse_type(name, type) == 0 && *type < ELEMENTS_REAL_TYPES)
         return 0;
-    return error_set(-EINVAL, "--type \"%s\" is not one of f32, f64, f16 and bf16", name);
+    return error_set(-EINVAL, "--datatype \"%s\" is not one of f32, f64, f16 and bf16", name);
 }
 
 static int grow(struct tensor_file *file, size_t *capacity, size_t copies)

@@ -27,7 +27,7 @@ int tensor_file_from_npy(struct tensor_file *file, bool type_given)
     if (array.kind == ARRAY_OPAQUE && array.item_bytes == 2) {
         if (!type_given || file->type != GPUNET_BF16)
             return error_set(-EINVAL,
-                             "%s does not name its 2-byte type: add --type bf16 if it is that",
+                             "%s does not name its 2-byte type: add --datatype bf16 if it is that",
                              file->name);
         array.kind = ARRAY_BFLOAT;
     }
@@ -40,7 +40,7 @@ int tensor_file_from_npy(struct tensor_file *file, bool type_given)
                          "convert with .astype(\"float32\")",
                          file->name, array.type_name);
     if (type_given && file->type != type)
-        return error_set(-EINVAL, "%s holds %s, not %s: leave out --type", file->name,
+        return error_set(-EINVAL, "%s holds %s, not %s: leave out --datatype", file->name,
                          elements_type_name(type), elements_type_name(file->type));
     file->type = type;
     file->bytes = array.bytes;

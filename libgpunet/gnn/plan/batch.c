@@ -181,21 +181,22 @@ int method_take(struct method *method, const struct gpunet_gnn_method *given, ui
 
     if (status)
         return status;
-    if (known.mode > GPUNET_GNN_SAMPLE || known.strategy > GPUNET_GNN_PARTIALS)
+    if (known.mode > GPUNET_GNN_MODE_SAMPLE || known.strategy > GPUNET_GNN_STRATEGY_PARTIALS)
         return error_set(-EINVAL,
                          "the method's mode %" PRIu32 " or strategy %" PRIu32 " is unknown",
                          known.mode, known.strategy);
     if (!(known.budget_percent >= 0 && known.budget_percent <= 100))
         return error_set(-EINVAL, "the budget of %g%% is not from 0 to 100", known.budget_percent);
-    if (known.mode == GPUNET_GNN_DEFAULT && (known.budget_percent > 0 || known.fanout_count > 0))
+    if (known.mode == GPUNET_GNN_MODE_DEFAULT &&
+        (known.budget_percent > 0 || known.fanout_count > 0))
         return error_set(-EINVAL, "the method has a budget or fan-outs, but its mode is not set");
-    if (known.mode != GPUNET_GNN_DEFAULT)
+    if (known.mode != GPUNET_GNN_MODE_DEFAULT)
         *method =
             (struct method){known.mode, known.strategy, known.budget_percent, .seed = known.seed};
-    else if (known.strategy != GPUNET_GNN_CHEAPER)
+    else if (known.strategy != GPUNET_GNN_STRATEGY_AUTO)
         method->strategy = known.strategy;
-    if (method->mode != GPUNET_GNN_BUDGET && method->strategy == GPUNET_GNN_PARTIALS)
+    if (method->mode != GPUNET_GNN_MODE_BUDGET && method->strategy == GPUNET_GNN_STRATEGY_PARTIALS)
         return error_set(-EINVAL, "partial results need a budget: the exact computation and "
                                   "sampling pull rows");
-    return known.mode == GPUNET_GNN_SAMPLE ? take_fanouts(method, &known, layers) : 0;
+    return known.mode == GPUNET_GNN_MODE_SAMPLE ? take_fanouts(method, &known, layers) : 0;
 }

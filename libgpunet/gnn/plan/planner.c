@@ -226,8 +226,9 @@ static int choose_strategy(struct planner *planner, uint32_t *strategy)
 
     for (size_t i = 0; i < PRICES && status == 0; i++)
         status = add_pull_cost(planner, &prices[i], bound, &pull);
-    *strategy = pull < bound && pull < partials_cost(graph, prices, false) ? GPUNET_GNN_PULL
-                                                                           : GPUNET_GNN_PARTIALS;
+    *strategy = pull < bound && pull < partials_cost(graph, prices, false)
+                    ? GPUNET_GNN_STRATEGY_PULL
+                    : GPUNET_GNN_STRATEGY_PARTIALS;
     return status;
 }
 
@@ -240,14 +241,14 @@ static int plan_budget(struct planner *planner, const struct method *method,
 
     report->recomputed = planner->recomputed.count - planner->added.count;
     report->strategy = method->strategy;
-    if (status == 0 && method->strategy == GPUNET_GNN_CHEAPER)
+    if (status == 0 && method->strategy == GPUNET_GNN_STRATEGY_AUTO)
         status = choose_strategy(planner, &report->strategy);
     for (uint32_t i = 0; i < layers && status == 0; i++) {
         struct nodes targets =
             graph_nodes_in(graph, i + 1 < layers ? &planner->recomputed : &planner->added);
         enum freshness freshness = i == 0 ? FRESH_ADDED : FRESH_RECOMPUTED;
 
-        status = report->strategy == GPUNET_GNN_PARTIALS
+        status = report->strategy == GPUNET_GNN_STRATEGY_PARTIALS
                      ? plan_partials(planner, i, targets, freshness)
                      : plan_pull(planner, i, graph_own_share(graph, targets), freshness, method);
     }
@@ -274,8 +275,8 @@ int planner_plan(struct planner *planner, const struct batch *batch, const struc
     if (graph_add_batch(&planner->graph, batch) || list_added(planner))
         return -ENOMEM;
     report->mode = method->mode;
-    report->strategy = GPUNET_GNN_PULL;
+    report->strategy = GPUNET_GNN_STRATEGY_PULL;
     report->candidates = planner->graph.candidates.count;
-    return method->mode == GPUNET_GNN_BUDGET ? plan_budget(planner, method, report)
-                                             : plan_hops(planner, method);
+    return method->mode == GPUNET_GNN_MODE_BUDGET ? plan_budget(planner, method, report)
+                                                  : plan_hops(planner, method);
 }

@@ -12,7 +12,7 @@ static int list_sources(struct planner *planner, uint32_t index, struct nodes ta
 {
     const struct graph *graph = &planner->graph;
     struct block *block = &planner->blocks[index];
-    uint32_t most = method->mode == GPUNET_GNN_SAMPLE ? method->fanouts[index] : UINT32_MAX;
+    uint32_t most = method->mode == GPUNET_GNN_MODE_SAMPLE ? method->fanouts[index] : UINT32_MAX;
     uint64_t seed = random_mix(random_mix(method->seed) + index);
     int status =
         lists_reset(&block->edges) ? -ENOMEM : vector_reset(&block->selves, nodes_count(targets));

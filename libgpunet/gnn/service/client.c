@@ -27,7 +27,7 @@ static int await_greeting(struct gpunet_gnn_client *client, const char *address,
     struct server_greeting *server = &client->server;
     struct gpunet_socket_options known;
     size_t bytes = 0;
-    int status = options_copy(&known, sizeof(known), options, "gpunet_socket_options");
+    int status = OPTIONS_COPY_RESERVED(&known, options, "gpunet_socket_options");
     int timeout_ms = known.connect_timeout_ms ? (int)known.connect_timeout_ms : GREETING_MS;
 
     if (status == 0)

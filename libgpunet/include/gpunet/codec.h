@@ -4,6 +4,8 @@
  * Encoded data is the same from every CPU and GPU, and has no header: whoever decodes it must name
  * the same codec, type and count. It has no checksum either, but decoding damaged data never
  * touches memory outside the buffers. Buffers must not overlap.
+ *
+ * It is a form for the wire, not for keeping: only the same version of gpunet is sure to decode it.
  */
 #ifndef GPUNET_CODEC_H
 #define GPUNET_CODEC_H
@@ -23,7 +25,7 @@ struct gpunet_codec;
  */
 int gpunet_codec_create(const char *name, enum gpunet_type type, struct gpunet_codec **codec);
 
-/* Takes null too. After an encoding on a stream it may wait for the GPU, as cudaFree() does. */
+/* After an encoding on a stream it may wait for the GPU, as cudaFree() does. */
 void gpunet_codec_destroy(struct gpunet_codec *codec);
 
 /* The name in its standard spelling. The codec owns it. */

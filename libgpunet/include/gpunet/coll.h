@@ -22,6 +22,9 @@
 extern "C" {
 #endif
 
+/* Room for a group's id, with its terminating zero. */
+#define GPUNET_GROUP_ID_MAX 128
+
 struct gpunet_group;
 struct gpunet_request;
 
@@ -49,7 +52,7 @@ int gpunet_group_join(const struct gpunet_group_options *options, struct gpunet_
  * passes the text on to the others. `host` is the address at which they reach this process; null
  * means that of GPUNET_IFACE, or else of the default route. An id serves one join.
  */
-int gpunet_group_id_create(const char *host, char id[GPUNET_ADDRESS_MAX]);
+int gpunet_group_id_create(const char *host, char id[GPUNET_GROUP_ID_MAX]);
 
 /* Frees an id that this process made and will not join with. */
 void gpunet_group_id_discard(const char *id);
@@ -69,7 +72,7 @@ int gpunet_group_size(const struct gpunet_group *group);
 
 struct gpunet_group_info {
     size_t size;
-    const char *backend;    /* "xdp", "udp" or, if nothing leaves this host, "shm" or "none" */
+    const char *backend;    /* a socket's or, if nothing leaves this host, "shm" or "none" */
     const char *algorithm;  /* of the latest collective that has ended */
     uint64_t bytes_sent;    /* by this rank's collectives, after compression */
     uint64_t scratch_bytes; /* the most that one collective has used */
@@ -135,8 +138,8 @@ enum gpunet_coll_flags {
 
 struct gpunet_coll_options {
     size_t size;
-    uint32_t flags;
-    uint32_t algorithm; /* for AllReduce, reduce-scatter and all-gather */
+    uint32_t flags;     /* enum gpunet_coll_flags */
+    uint32_t algorithm; /* enum gpunet_algorithm, for AllReduce, reduce-scatter and all-gather */
     void *stream;       /* a CUstream or cudaStream_t, with GPUNET_COLL_ON_STREAM */
     /* If not null, the call returns at once and stores a request here. The operation progresses
      * whether or not anybody waits, and owns its buffers until it has ended. */
@@ -222,7 +225,7 @@ struct gpunet_transfer {
     uint32_t kind; /* GPUNET_OP_SEND or GPUNET_OP_RECV */
     int32_t peer;
     void *buffer;
-    size_t length;
+    size_t length; /* in bytes */
 };
 
 /* Runs several side by side as one operation, so that ranks can both send and receive. */

@@ -5,8 +5,7 @@
 #ifndef GPUNET_CONTROL_H
 #define GPUNET_CONTROL_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include <gpunet/gpunet.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -21,7 +20,10 @@ extern "C" {
  */
 int gpunet_setting_get(const char *key, char *value, size_t capacity);
 
-/* The same in nanoseconds, bytes or bits per second. A switch is 0 or 1, and a choice its index. */
+/*
+ * The same in nanoseconds, bytes or bits per second. A switch is 0 or 1. A choice is its place,
+ * from 0, in the list of `gpunetctl keys`, which grows only at its end.
+ */
 int gpunet_setting_get_number(const char *key, int64_t *value);
 
 struct gpunet_counter;
@@ -39,7 +41,7 @@ struct gpunet_counter_options {
     const char *name; /* [a-z0-9_]; "rows" is the metric gpunet_app_rows_total */
     const char *help;
     const char *const *labels; /* name, value, name, value, ..., null; or null for none */
-    uint32_t flags;
+    uint32_t flags;            /* enum gpunet_counter_flags */
     uint32_t reserved;
 };
 

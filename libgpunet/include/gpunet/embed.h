@@ -53,8 +53,8 @@ enum gpunet_table_flags {
 /* Ranks must agree on `partition` and `codec`. Budgets are this rank's, for this table. */
 struct gpunet_table_options {
     size_t size;
-    uint32_t flags;
-    uint32_t partition;
+    uint32_t flags;     /* enum gpunet_table_flags */
+    uint32_t partition; /* enum gpunet_partition */
     /* A cache of rows on this thread's GPU. Default: none. */
     uint64_t gpu_bytes;
     /* For the shard and the host's cache. A larger shard goes to a file. Default: no limit. */
@@ -106,8 +106,8 @@ struct gpunet_table_file {
     const char *ids_tensor; /* with neither, row i has id i */
     const int32_t *owners;  /* a rank for each of the file's rows, the same on all ranks */
     uint64_t owner_count;
-    uint32_t flags;
-    uint32_t type;
+    uint32_t flags; /* enum gpunet_table_file_flags */
+    uint32_t type;  /* enum gpunet_type */
 };
 
 /* Each rank reads an equal share. A damaged file is refused with its name and the cause. */
@@ -124,7 +124,7 @@ int gpunet_table_save(struct gpunet_table *table, const char *path);
 /*
  * Finishes this rank's operations, and answers the other ranks until each has closed the table too
  * or has died. So ranks close their tables in the same order. It frees the table whatever it
- * returns, and with a GPU it may wait as cudaFree() does. Requests stay valid. Takes null too.
+ * returns, and with a GPU it may wait as cudaFree() does. Requests stay valid.
  */
 int gpunet_table_close(struct gpunet_table *table);
 
@@ -146,7 +146,7 @@ void gpunet_table_abort(struct gpunet_table *table, const char *reason);
 enum gpunet_access_flags {
     /* Order the operation on `stream`, and return at once. Ids and offsets in ordinary host memory
      * are copied by the call; rows must be where the GPU reaches them. A failure releases the
-     * stream, and goes to the request or else to gpunet_table_error(). */
+     * stream, and goes to the request or else to gpunet_table_take_error(). */
     GPUNET_ACCESS_ON_STREAM = 1,
     /* The buffers are host memory: do not ask CUDA. */
     GPUNET_ACCESS_HOST = 2,
@@ -154,7 +154,7 @@ enum gpunet_access_flags {
 
 struct gpunet_access_options {
     size_t size;
-    uint32_t flags;
+    uint32_t flags; /* enum gpunet_access_flags */
     uint32_t reserved;
     void *stream; /* a CUstream or cudaStream_t, with GPUNET_ACCESS_ON_STREAM */
     /* If not null, the call returns at once and stores a request here, for gpunet_request_wait().
@@ -186,7 +186,7 @@ int gpunet_table_update(struct gpunet_table *table, const int64_t *ids, size_t c
                         const struct gpunet_access_options *options);
 
 /* Gives and forgets the first failure of an operation on a stream that had no request, or 0. */
-int gpunet_table_error(struct gpunet_table *table);
+int gpunet_table_take_error(struct gpunet_table *table);
 
 /*
  * Fills this rank's caches with the rows of the highest scores, such as their nodes' degrees. Null
@@ -212,8 +212,8 @@ struct gpunet_table_info {
     size_t size;
     const char *name;
     const char *backend; /* towards the next rank, or "none" */
-    uint32_t type;
-    uint32_t partition; /* never AUTO */
+    uint32_t type;       /* enum gpunet_type */
+    uint32_t partition;  /* enum gpunet_partition, never AUTO */
     uint32_t is_dense;
     uint32_t reserved;
     uint64_t width;

@@ -36,14 +36,14 @@ enum gpunet_gnn_edge_kind {
 /* In an undirected graph each edge goes both ways. Repeats and self-loops are passed over. */
 struct gpunet_gnn_edge {
     uint32_t node; /* a row of the batch */
-    uint32_t kind;
+    uint32_t kind; /* enum gpunet_gnn_edge_kind */
     int64_t other;
 };
 
 struct gpunet_gnn_batch {
     size_t size;
-    uint64_t count; /* of new nodes */
-    uint64_t width;
+    uint64_t count;        /* of new nodes */
+    uint64_t width;        /* features of each */
     const float *features; /* `count` rows of `width` */
     uint64_t edge_count;
     const struct gpunet_gnn_edge *edges;
@@ -53,22 +53,22 @@ struct gpunet_gnn_batch {
 };
 
 enum gpunet_gnn_mode {
-    GPUNET_GNN_DEFAULT = 0, /* the method of gpunet_gnn_options */
-    GPUNET_GNN_BUDGET = 1,  /* recompute some of the batch's neighbours, and reuse the rest */
-    GPUNET_GNN_EXACT = 2,
-    GPUNET_GNN_SAMPLE = 3,
+    GPUNET_GNN_MODE_DEFAULT = 0, /* the method of gpunet_gnn_options */
+    GPUNET_GNN_MODE_BUDGET = 1,  /* recompute some of the batch's neighbours, and reuse the rest */
+    GPUNET_GNN_MODE_EXACT = 2,
+    GPUNET_GNN_MODE_SAMPLE = 3,
 };
 
 enum gpunet_gnn_strategy {
-    GPUNET_GNN_CHEAPER = 0,  /* whichever moves fewer bytes for this batch */
-    GPUNET_GNN_PULL = 1,     /* a node's owner pulls the rows of its neighbours */
-    GPUNET_GNN_PARTIALS = 2, /* their owners aggregate them; only with a budget */
+    GPUNET_GNN_STRATEGY_AUTO = 0,     /* whichever moves fewer bytes for this batch */
+    GPUNET_GNN_STRATEGY_PULL = 1,     /* a node's owner pulls the rows of its neighbours */
+    GPUNET_GNN_STRATEGY_PARTIALS = 2, /* their owners aggregate them; only with a budget */
 };
 
 struct gpunet_gnn_method {
     size_t size;
-    uint32_t mode;
-    uint32_t strategy;
+    uint32_t mode;         /* enum gpunet_gnn_mode */
+    uint32_t strategy;     /* enum gpunet_gnn_strategy */
     double budget_percent; /* of the batch's stored neighbours, from 0 to 100 */
     /* For sampling: neighbours kept in each layer. The last is for the batch's own. */
     const uint32_t *fanouts;
@@ -79,7 +79,7 @@ struct gpunet_gnn_method {
 struct gpunet_gnn_report {
     size_t size;
     uint32_t mode;        /* never DEFAULT */
-    uint32_t strategy;    /* never CHEAPER */
+    uint32_t strategy;    /* never AUTO */
     uint64_t candidates;  /* the batch's stored neighbours */
     uint64_t recomputed;  /* how many of them the budget chose */
     uint64_t edges;       /* aggregated, in all layers */
@@ -116,7 +116,7 @@ enum gpunet_gnn_flags {
 /* A state_dict tells neither the aggregation nor the activation. Ranks must agree on both. */
 struct gpunet_gnn_options {
     size_t size;
-    uint32_t flags;
+    uint32_t flags; /* enum gpunet_gnn_flags */
     uint32_t reserved;
     const char *aggregation;                /* of GraphSAGE: "mean" (default), "sum" or "max" */
     const char *activation;                 /* between layers: "relu" (default) or "elu" */
@@ -158,13 +158,14 @@ int gpunet_gnn_serve(struct gpunet_gnn *gnn, struct gpunet_listener *listener);
 /* Ends a running or the next gpunet_gnn_serve(). A signal handler may call it. */
 void gpunet_gnn_stop(struct gpunet_gnn *gnn);
 
-/* Frees the handle whatever it returns. Another rank than 0 follows first. Takes null too. */
+/* Frees the handle whatever it returns. Another rank than 0 follows first. */
 int gpunet_gnn_close(struct gpunet_gnn *gnn);
 
 /*
  * Clients
  */
 
+/* Connects as gpunet_connect() does, and waits for the server's greeting. */
 int gpunet_gnn_client_connect(const char *address, const struct gpunet_socket_options *options,
                               struct gpunet_gnn_client **client);
 
@@ -179,7 +180,6 @@ int gpunet_gnn_client_query(struct gpunet_gnn_client *client, const struct gpune
                             const struct gpunet_gnn_method *method, int timeout_ms, float *logits,
                             struct gpunet_gnn_report *report);
 
-/* Takes null too. */
 void gpunet_gnn_client_close(struct gpunet_gnn_client *client);
 
 #ifdef __cplusplus

@@ -4,10 +4,16 @@
  * Unless a function says otherwise:
  *  - It returns 0 or a negative errno value, and gpunet_last_error() then names peer and cause.
  *  - It may be called from any thread. A handle must not be in use while it is being closed.
+ *  - Closing, aborting, destroying or freeing a null handle does nothing.
+ *  - It keeps no pointer to an option struct or a string that it is given.
  *  - A child of fork() may close or abort its parent's handles, which does nothing, and no more.
  *  - A timeout is in milliseconds: 0 does not wait, and GPUNET_FOREVER has no limit.
  *  - An option struct starts with its own size, a zero field means the default, and a null
- *    pointer means all defaults.
+ *    pointer means all defaults. Zero all of it, `reserved` too: a library refuses a field that is
+ *    newer than itself with -E2BIG, and such a flag with -EINVAL.
+ *  - Set `size` in an info struct too. Fields that the library lacks are left as they were.
+ *
+ * A struct that starts with its size may grow at its end in a later version. The others never do.
  */
 #ifndef GPUNET_GPUNET_H
 #define GPUNET_GPUNET_H
@@ -18,6 +24,10 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* Of these headers. A minor version only adds to the earlier ones. */
+#define GPUNET_VERSION_MAJOR 1
+#define GPUNET_VERSION_MINOR 0
 
 #define GPUNET_FOREVER (-1)
 
@@ -33,7 +43,7 @@ struct gpunet_socket;
 struct gpunet_queue;
 struct gpunet_region;
 
-/* The library's version, such as "0.1.0". */
+/* The version of the library that is loaded, such as "1.0.0". */
 const char *gpunet_version(void);
 
 /* The text of this thread's latest error. It stays valid until the thread's next failing call. */
@@ -50,7 +60,7 @@ struct gpunet_endpoint_options {
     size_t size;
     const char *backend;      /* such as "auto", "xdp" or "udp"; overrides GPUNET_BACKEND */
     const char *interface;    /* overrides GPUNET_IFACE */
-    const char *path_policy;  /* "reps", "p2c", "spray" or "single"; overrides GPUNET_LB */
+    const char *path_policy;  /* such as "reps", or a plug-in's path; overrides GPUNET_LB */
     uint32_t paths;           /* source ports to spray over; overrides GPUNET_PATHS */
     uint32_t peer_timeout_ms; /* silence after which a peer is dead; overrides GPUNET_TIMEOUT */
     const char *nics;         /* NICs to spread each connection over; overrides GPUNET_NICS */
@@ -80,9 +90,9 @@ enum gpunet_socket_flags {
 struct gpunet_socket_options {
     size_t size;
     struct gpunet_endpoint *endpoint; /* default: the shared one for the address's interface */
-    uint32_t flags;
-    uint32_t connect_timeout_ms; /* overrides GPUNET_CONNECT_TIMEOUT */
-    uint32_t backlog;            /* connections that may wait for accept; default 4096 */
+    uint32_t flags;                   /* enum gpunet_socket_flags */
+    uint32_t connect_timeout_ms;      /* overrides GPUNET_CONNECT_TIMEOUT */
+    uint32_t backlog;                 /* connections that may wait for accept; default 4096 */
     uint32_t reserved;
 };
 
@@ -254,12 +264,12 @@ struct gpunet_gate {
 };
 
 struct gpunet_op {
-    size_t size; /* sizeof(struct gpunet_op), in every element of an array */
-    uint32_t kind;
-    uint32_t flags;
+    size_t size;    /* sizeof(struct gpunet_op), in every element of an array */
+    uint32_t kind;  /* enum gpunet_op_kind */
+    uint32_t flags; /* enum gpunet_op_flags */
     struct gpunet_socket *socket;
     void *buffer;
-    size_t length;                /* a send's size, or a receive's capacity */
+    size_t length;                /* in bytes: a send's size, or a receive's capacity */
     uint64_t cookie;              /* comes back in the completion */
     struct gpunet_region *region; /* optional: a region that holds the buffer */
     struct gpunet_gate *gate;     /* optional, for host buffers */
@@ -270,9 +280,9 @@ struct gpunet_op {
 
 struct gpunet_completion {
     uint64_t cookie;
-    size_t length; /* the message's size, also with -EMSGSIZE */
-    int32_t status;
-    uint32_t kind;
+    size_t length;  /* the message's size, also with -EMSGSIZE */
+    int32_t status; /* 0 or a negative errno value */
+    uint32_t kind;  /* enum gpunet_op_kind */
 };
 
 int gpunet_queue_create(struct gpunet_queue **queue);

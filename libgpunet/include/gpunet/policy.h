@@ -32,7 +32,10 @@ extern "C" {
  */
 #define GPUNET_POLICY_VERSION 1
 
-#define GPUNET_POLICY_NAME_MAX 31
+/* Room for a name, with its terminating zero. */
+#define GPUNET_POLICY_NAME_MAX 32
+
+/* The largest `state_bytes`. */
 #define GPUNET_POLICY_STATE_MAX 65536
 
 /* Every path's number is below this. */

@@ -11,14 +11,17 @@ from .codec import Codec
 from .errors import (
     ConnectionFailed,
     Error,
+    FileNotFound,
     InvalidArgument,
     MessageSize,
     PeerClosed,
+    PermissionDenied,
     Timeout,
+    UnknownId,
     Unsupported,
 )
 from .group import Group, GroupInfo, create_id, discard_id, join, join_id
-from .paths import library_directory, mpi_shim_path, nccl_plugin_path
+from .paths import library_directory, mpi_preload_path, nccl_plugin_path
 from .request import Request
 from .sockets import (
     Endpoint,
@@ -30,7 +33,7 @@ from .sockets import (
     listen,
     submit,
 )
-from .table import Table, TableInfo, TableRequest, UnknownId
+from .table import Table, TableInfo, TableRequest
 
 __version__: str = _library.gpunet_version().decode()
 
@@ -39,6 +42,7 @@ __all__ = [
     "ConnectionFailed",
     "Endpoint",
     "Error",
+    "FileNotFound",
     "Group",
     "GroupInfo",
     "InvalidArgument",
@@ -46,6 +50,7 @@ __all__ = [
     "Memory",
     "MessageSize",
     "PeerClosed",
+    "PermissionDenied",
     "Request",
     "Socket",
     "SocketInfo",
@@ -63,7 +68,7 @@ __all__ = [
     "join_id",
     "library_directory",
     "listen",
-    "mpi_shim_path",
+    "mpi_preload_path",
     "nccl_plugin_path",
     "prepare",
     "submit",

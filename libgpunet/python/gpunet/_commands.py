@@ -17,7 +17,7 @@ def config() -> int:
     add("--version", action="version", version=__version__)
     for option, function, meaning in (
         ("--nccl-plugin", paths.nccl_plugin_path, "the file for NCCL_NET_PLUGIN"),
-        ("--mpi-shim", paths.mpi_shim_path, "the file for LD_PRELOAD"),
+        ("--mpi-preload", paths.mpi_preload_path, "the file for LD_PRELOAD"),
         ("--libdir", paths.library_directory, "the directory of those and of libgpunet"),
     ):
         add(option, dest="find", action="store_const", const=function, help=meaning)

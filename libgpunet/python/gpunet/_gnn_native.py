@@ -7,7 +7,7 @@ from ._native import Sized, declare, library
 FROM_STORED, TO_STORED, FROM_NEW = range(3)
 EDGE = [("node", "u4"), ("kind", "u4"), ("other", "i8")]
 MODES = {"default": 0, "budget": 1, "exact": 2, "sample": 3}
-STRATEGIES = {"cheaper": 0, "pull": 1, "partials": 2}
+STRATEGIES = {"auto": 0, "pull": 1, "partials": 2}
 DEVICES = {"cpu": 0, "cuda": 1}
 
 

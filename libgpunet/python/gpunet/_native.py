@@ -10,11 +10,11 @@ from ctypes import c_char_p, c_int, c_int32, c_size_t, c_uint32, c_uint64, c_voi
 from pathlib import Path
 from typing import Any, ClassVar
 
-SONAME = "libgpunet.so.0"
+SONAME = "libgpunet.so.1"
 PACKAGE = Path(__file__).resolve().parent
 
 FOREVER = -1
-ADDRESS_MAX = 80
+GROUP_ID_MAX = 128
 CONNECT_ASYNC = 1
 OP_SEND = 1
 OP_RECV = 2
@@ -138,6 +138,10 @@ class GroupInfo(Sized):
         ("scratch_bytes", c_uint64),
         ("hosts", c_uint32),
         ("reserved", c_uint32),
+        ("shm_bytes_sent", c_uint64),
+        ("ipc_bytes_sent", c_uint64),
+        ("shm_fallback", c_char_p),
+        ("ipc_fallback", c_char_p),
     )
 
 

@@ -1,6 +1,7 @@
 """The library's failures. Each is an OSError whose text names the peer and the cause."""
 
 import errno
+from collections.abc import Callable
 
 from ._native import library
 
@@ -34,6 +35,18 @@ class Unsupported(Error):
     """This build, this device or the peer cannot do it."""
 
 
+class UnknownId(Error, KeyError, IndexError):
+    """A table or a graph has no row with the id that the text names."""
+
+
+class FileNotFound(Error, FileNotFoundError):
+    """A file or a directory does not exist."""
+
+
+class PermissionDenied(Error, PermissionError):
+    """This user may not open a file, or use a back end."""
+
+
 CLASSES: dict[int, type[Error]] = {
     errno.ETIMEDOUT: Timeout,
     errno.ECONNREFUSED: ConnectionFailed,
@@ -41,6 +54,8 @@ CLASSES: dict[int, type[Error]] = {
     errno.ECONNRESET: ConnectionFailed,
     errno.ECONNABORTED: ConnectionFailed,
     errno.ECANCELED: ConnectionFailed,
+    errno.ENOENT: FileNotFound,
+    errno.EPERM: PermissionDenied,
     errno.EPIPE: PeerClosed,
     errno.EINVAL: InvalidArgument,
     errno.EMSGSIZE: MessageSize,
@@ -55,7 +70,19 @@ def last_error(status: int) -> Error:
     return CLASSES.get(-status, Error)(-status, text)
 
 
-def check(status: int) -> int:
+def access_error(status: int) -> Error:
+    """The same for a call that takes ids."""
+    error = last_error(status)
+    return UnknownId(error.errno, error.strerror) if status == -errno.ENOENT else error
+
+
+def file_error(status: int) -> Error:
+    """The same for a call that opens files, where EACCES is not about a peer's key."""
+    error = last_error(status)
+    return PermissionDenied(error.errno, error.strerror) if status == -errno.EACCES else error
+
+
+def check(status: int, explain: Callable[[int], Error] = last_error) -> int:
     if status < 0:
-        raise last_error(status)
+        raise explain(status)
     return status

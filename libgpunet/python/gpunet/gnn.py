@@ -29,9 +29,10 @@ from ._native import (
     text,
 )
 from ._table_arrays import Array, as_array, converted, host_address, is_tensor, on_host
+from .errors import access_error, check, file_error
 from .group import Group
 from .sockets import Endpoint, Listener, using
-from .table import Path, access_error, check, encoded
+from .table import Path, encoded
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -43,7 +44,7 @@ class Method(TypedDict, total=False):
     budget: float | Literal["exact"]  # the percentage of the stored neighbours to recompute
     fanout: Sequence[int]  # sample neighbours instead; the last is for the batch's own
     seed: int
-    strategy: Literal["cheaper", "pull", "partials"]
+    strategy: Literal["auto", "pull", "partials"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +76,7 @@ def native_method(method: Method) -> native.Method:
     if unknown := method.keys() - Method.__annotations__.keys():
         raise TypeError(f"there is no option {min(unknown)!r}")
     made = native.Method(
-        strategy=choice(native.STRATEGIES, method.get("strategy", "cheaper"), "strategy"),
+        strategy=choice(native.STRATEGIES, method.get("strategy", "auto"), "strategy"),
         seed=integer(method.get("seed", 0), "seed", 0, 2**64 - 1),
     )
     budget, fanout = method.get("budget"), method.get("fanout")
@@ -212,7 +213,10 @@ class Model(_Answerer):
             method=addressof(default),
         )
         arguments = (encoded(store), encoded(weights), byref(options), byref(made))
-        check(library.gpunet_gnn_open(group._handle.pointer if group else None, *arguments))
+        check(
+            library.gpunet_gnn_open(group._handle.pointer if group else None, *arguments),
+            file_error,
+        )
         super().__init__(made.value, "model", library.gpunet_gnn_get_info)
         self._group = group
         if group is None:

@@ -58,6 +58,10 @@ class GroupInfo:
     bytes_sent: int  # by this rank's collectives, after compression
     scratch_bytes: int
     hosts: int
+    shm_bytes_sent: int  # the part of bytes_sent that went through shared host memory
+    ipc_bytes_sent: int  # the part that went from GPU to GPU within this host
+    shm_fallback: str  # why a rank of this host is reached over the network, or ""
+    ipc_fallback: str  # why its GPU data passes through host memory, or ""
 
 
 class GroupRequest(Request):
@@ -428,7 +432,7 @@ def join_id(
 
 def create_id(host: str | None = None) -> str:
     """An id for one join, made in the process of rank 0, which the others reach at `host`."""
-    made = ctypes.create_string_buffer(_native.ADDRESS_MAX)
+    made = ctypes.create_string_buffer(_native.GROUP_ID_MAX)
     check(library.gpunet_group_id_create(text(host), made))
     return made.value.decode()
 

@@ -22,6 +22,6 @@ def nccl_plugin_path() -> Path:
     return packaged("lib/libnccl-net-gpunet.so")
 
 
-def mpi_shim_path() -> Path:
+def mpi_preload_path() -> Path:
     """For LD_PRELOAD."""
     return packaged("lib/libgpunet-mpi.so", "; install MPI's headers, and build it again")

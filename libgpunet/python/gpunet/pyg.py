@@ -20,6 +20,8 @@ from .table import Table, TableOptions, TableRequest
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+__all__ = ["FeatureStore"]
+
 UNSET = TensorAttr().index
 
 

@@ -36,7 +36,7 @@ from ._table_arrays import (
     working_on,
 )
 from .buffers import Buffer, Memory, Stream, await_producers, describe, stream_address
-from .errors import Error, last_error
+from .errors import Error, access_error, check, file_error
 from .group import Group
 from .request import Ledger, Request
 
@@ -45,10 +45,6 @@ if TYPE_CHECKING:
 
 Path = str | os.PathLike[str]
 ON_HOST = byref(native.AccessOptions(flags=native.ON_HOST))
-
-
-class UnknownId(Error, KeyError, IndexError):
-    """A table has no row with the id that the text names."""
 
 
 class TableOptions(TypedDict, total=False):
@@ -82,16 +78,6 @@ class TableInfo:
     rows_served: int
     bytes_sent: int
     bytes_received: int
-
-
-def access_error(status: int) -> Error:
-    error = last_error(status)
-    return UnknownId(error.errno, error.strerror) if status == -errno.ENOENT else error
-
-
-def check(status: int, explain: Callable[[int], Error] = last_error) -> None:
-    if status < 0:
-        raise explain(status)
 
 
 def encoded(path: Path | None) -> bytes | None:
@@ -253,7 +239,7 @@ class Table:
         """On this thread, whose CUDA context the table takes. `memories` live until it returns."""
         made = c_void_p()
         arguments = (text(name), byref(source), byref(native_options(options)), byref(made))
-        check(function(group._handle.pointer if group else None, *arguments))
+        check(function(group._handle.pointer if group else None, *arguments), file_error)
         return cls(made.value, group)
 
     def __enter__(self) -> Table:
@@ -359,7 +345,7 @@ class Table:
         """A collective. The file loads on any number of ranks, and a failure keeps the old one."""
         held = [self._group._handle.pointer] if self._group else []
         try:
-            check(library.gpunet_table_save(self._handle.pointer, encoded(path)))
+            check(library.gpunet_table_save(self._handle.pointer, encoded(path)), file_error)
         finally:
             held.clear()
 

@@ -34,8 +34,8 @@ def run_ranks(
 ) -> str:
     """Runs a script on each host with the tree's package, and gives rank 0's output."""
     interpreter = ROOT / ".venv" / "bin" / "python"
-    if not (library := find_program(trial.build, "libgpunet.so.0")):
-        raise RunError(f"{trial.build} has no libgpunet.so.0")
+    if not (library := find_program(trial.build, "libgpunet.so.1")):
+        raise RunError(f"{trial.build} has no libgpunet.so.1")
     directories = filter(None, (str(library.parent), os.environ.get("LD_LIBRARY_PATH")))
     shared = SOCKETS | {
         "GPUNET_BACKEND": trial.backend,
