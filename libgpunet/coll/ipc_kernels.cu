@@ -1,24 +1,6 @@
 #include "coll/ipc_kernels.h"
 
-#define VECTORS_IN_FLIGHT 4
-
-/* Sources are rewritten behind this GPU's caches, hence the loads that always fetch again. */
-static __device__ void copy_vectors(uint4 *target, const uint4 *source, uint64_t count,
-                                    uint64_t first, uint64_t stride)
-{
-    for (uint64_t base = first; base < count; base += VECTORS_IN_FLIGHT * stride) {
-        uint4 held[VECTORS_IN_FLIGHT];
-
-#pragma unroll
-        for (unsigned i = 0; i < VECTORS_IN_FLIGHT; i++)
-            if (base + i * stride < count)
-                held[i] = __ldcv(source + base + i * stride);
-#pragma unroll
-        for (unsigned i = 0; i < VECTORS_IN_FLIGHT; i++)
-            if (base + i * stride < count)
-                target[base + i * stride] = held[i];
-    }
-}
+#include "cuda/copy_vectors.cuh"
 
 extern "C" __global__ void __launch_bounds__(IPC_THREADS)
     ipc_copy(const __grid_constant__ ipc_moves batch)

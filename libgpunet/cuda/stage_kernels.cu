@@ -1,24 +1,7 @@
 /* The GPU's side of operations on a stream. stage_kernels.h decides what is copied. */
 #include "cuda/stage_kernels.h"
 
-#define VECTORS_IN_FLIGHT 4
-
-/* The host rewrites a ring behind the GPU's caches, hence the loads that always fetch again. */
-static __device__ void copy_vectors(uint4 *target, const uint4 *source, uint64_t count)
-{
-    for (uint64_t base = threadIdx.x; base < count; base += VECTORS_IN_FLIGHT * STAGE_THREADS) {
-        uint4 held[VECTORS_IN_FLIGHT];
-
-#pragma unroll
-        for (unsigned i = 0; i < VECTORS_IN_FLIGHT; i++)
-            if (base + i * STAGE_THREADS < count)
-                held[i] = __ldcv(source + base + i * STAGE_THREADS);
-#pragma unroll
-        for (unsigned i = 0; i < VECTORS_IN_FLIGHT; i++)
-            if (base + i * STAGE_THREADS < count)
-                target[base + i * STAGE_THREADS] = held[i];
-    }
-}
+#include "cuda/copy_vectors.cuh"
 
 /* By a whole block. Source and target are equally far from a vector boundary. */
 static __device__ void copy_together(const stage_copy copy)
@@ -29,7 +12,8 @@ static __device__ void copy_together(const stage_copy copy)
 
     if (threadIdx.x < head)
         copy.target[threadIdx.x] = __ldcv(copy.source + threadIdx.x);
-    copy_vectors((uint4 *)(copy.target + head), (const uint4 *)(copy.source + head), vectors);
+    copy_vectors((uint4 *)(copy.target + head), (const uint4 *)(copy.source + head), vectors,
+                 threadIdx.x, STAGE_THREADS);
     if (tail < copy.length)
         copy.target[tail] = __ldcv(copy.source + tail);
 }
