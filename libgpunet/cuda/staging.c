@@ -198,13 +198,6 @@ int staging_enqueue(struct staging_group *group)
     return status;
 }
 
-void staging_cancel(struct staging_group *group)
-{
-    if (!group->device)
-        leave_rings(group);
-    destroy_group(group);
-}
-
 void staging_release(struct staging_group *group, size_t index)
 {
     ring_leave(&group->transfers[index]);

@@ -42,9 +42,6 @@ int staging_begin(const struct gpunet_op *ops, size_t count, void *const *stream
  */
 int staging_enqueue(struct staging_group *group);
 
-/* Instead of posting and staging_enqueue(): gives everything back. */
-void staging_cancel(struct staging_group *group);
-
 /* staged[index] has completed. Runs under the engine's lock: no CUDA call, and no waiting. */
 void staging_release(struct staging_group *group, size_t index);
 
