@@ -4,6 +4,7 @@
 #include "nic.h"
 #include "pattern.h"
 #include "scenario.h"
+#include "wire/wire.h"
 
 static const struct host_options direct_host = {.nic = &nic_with_direct_placement};
 
@@ -142,6 +143,39 @@ static void a_chunk_for_an_aborted_receive_is_refused(void **state UNUSED)
     assert_true(late_chunk_lands(true, hold_a_chunk, true));
 }
 
+static void hold_a_chunk_and_drop_closes(void *context, struct frame *frame)
+{
+    if (!(frame->flags & PACKET_CHUNK) && wire_type_of(frame->data) == WIRE_CLOSE)
+        free(frame);
+    else
+        hold_a_chunk(context, frame);
+}
+
+/* Once a VOID has taken its number, the bits in its label would name a packet still to be sent. */
+static void a_chunk_that_an_abort_gave_up_passes_for_no_later_packet(void **state UNUSED)
+{
+    struct sim *sim = create((struct nic_controls){0});
+    struct end *client = sim_open(sim, 0, 1);
+    struct end *other = sim_open(sim, 0, 1);
+    struct operation *receive = post_receive(client->peer, MIB);
+
+    held = NULL;
+    receiver = sim->fabric.stations[1];
+    sim->fabric.stations[1].deliver = hold_a_chunk_and_drop_closes;
+    post_send(client, MIB);
+    sim_await(sim, held, SECOND);
+    end_abort(client, "enough");
+    sim_run_for(sim, 5 * MILLISECOND);
+    receiver.deliver(receiver.context, held);
+    sim_run_for(sim, MILLISECOND);
+    assert_false(receive->done);
+    sim->fabric.stations[1].deliver = receiver.deliver;
+    assert_int_equal(operation_wait(receive, SECOND), -ECONNRESET);
+    for (size_t i = 0; i < WIRE_SEQUENCE_SPAN; i++)
+        deliver(other, 1, SECOND);
+    scenario_finish(sim);
+}
+
 static void rings_are_reused_under_loss_delay_and_duplication(void **state UNUSED)
 {
     struct sim *sim = create((struct nic_controls){.chunk_bytes = 5000});
@@ -268,6 +302,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(an_original_that_arrives_after_its_retransmission_is_refused),
         cmocka_unit_test(a_duplicate_that_the_receiver_had_no_sign_of_is_refused),
         cmocka_unit_test(a_chunk_for_an_aborted_receive_is_refused),
+        cmocka_unit_test(a_chunk_that_an_abort_gave_up_passes_for_no_later_packet),
         cmocka_unit_test(rings_are_reused_under_loss_delay_and_duplication),
         cmocka_unit_test(a_gated_send_shows_all_its_progress_to_the_receiver),
         cmocka_unit_test(scarce_locked_memory_narrows_the_window_and_none_means_packets),
