@@ -10,7 +10,6 @@ import ctypes
 import json
 import os
 import platform
-import shutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -18,10 +17,16 @@ from pathlib import Path
 
 from .case import NO_BACKEND, SIMULATED, Case, Trial
 from .cases import CASES
+from .cases.sweeps import SWEEPS
 from .fabric import ROOT
 from .perf import find_program, why_unusable
 from .process import RunError
 from .report import HEADER, Result
+from .sweep import options as sweeps
+from .sweep import page
+from .sweep.needs import why_missing
+from .sweep.plan import Sweep
+from .sweep.record import Record
 
 BACKENDS = ("xdp", "udp", "dpdk")
 
@@ -33,14 +38,15 @@ def default_data() -> Path | None:
 
 
 def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
+    cases: list[Case | Sweep] = [*CASES, *SWEEPS]
     parser = argparse.ArgumentParser(
         prog="tools/bench",
         description=__doc__,
-        epilog="cases:\n" + "\n".join(f"  {case.name:<12}{case.setting}" for case in CASES),
+        epilog="cases:\n" + "\n".join(f"  {case.name:<14}{case.setting}" for case in cases),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help="default: all")
+    add("cases", nargs="*", metavar="CASE", help="'sweeps' names every sweep; default: all")
     add("-b", "--backend", choices=BACKENDS, help="default: each that a case names")
     add("-r", "--rounds", type=int, default=3, help="runs to take the median of (3)")
     add("-t", "--time", type=float, default=3, metavar="SECONDS", help="length of a run (3)")
@@ -50,14 +56,16 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="also write every round's figures here")
     add("--plots", type=Path, metavar="DIRECTORY", help="write the cases' SVG plots here")
     add("--data", type=Path, default=default_data(), metavar="FILE", help="raw float32 to reduce")
+    sweeps.add_arguments(parser)
     options = parser.parse_args(arguments)
-    names = [case.name for case in CASES]
+    names = [*(case.name for case in cases), "sweeps"]
     if unknown := [name for name in options.cases if name not in names]:
         parser.error(f"no case is named '{unknown[0]}'; choose from {', '.join(names)}")
     if options.rounds < 1 or not 0.5 <= options.time <= 3600:
         parser.error("--rounds must be at least 1, and --time from 0.5 to 3600")
-    if options.json and not options.json.parent.is_dir():
-        parser.error(f"--json: there is no directory {options.json.parent}")
+    for name in ("json", "tables"):
+        if (path := getattr(options, name)) and not path.parent.is_dir():
+            parser.error(f"--{name}: there is no directory {path.parent}")
     if options.plots and not options.plots.is_dir():
         parser.error(f"--plots: there is no directory {options.plots}")
     if options.data and not options.data.is_file():
@@ -75,10 +83,7 @@ def has_gpu() -> bool:
 def why_skipped(case: Case, trial: Trial) -> str:
     if case.needs_gpu and not has_gpu():
         return "this host has no CUDA device"
-    for name in (*case.programs, *(case.peers if trial.with_peers else ())):
-        if not shutil.which(name) and not find_program(trial.build, name):
-            return f"{name} is missing; 'tools/setup --for bench' installs and builds it"
-    return ""
+    return why_missing(trial.build, *case.programs, *(case.peers if trial.with_peers else ()))
 
 
 def why_too_small(case: Case) -> str:
@@ -106,13 +111,12 @@ def backends_of(case: Case, options: argparse.Namespace) -> list[str]:
     return [name for name in case.backends if options.backend in (None, name)]
 
 
-def run_cases(options: argparse.Namespace, program: Path) -> list[Result]:
-    results = []
+def run_cases(options: argparse.Namespace, program: Path, results: list[Result]) -> None:
     unusable = {SIMULATED: "", NO_BACKEND: ""}
-    print(HEADER, flush=True)
-    for case in CASES:
-        if options.cases and case.name not in options.cases:
-            continue
+    cases = [case for case in CASES if not options.cases or case.name in options.cases]
+    if cases:
+        print(HEADER, flush=True)
+    for case in cases:
         for backend in backends_of(case, options):
             if backend not in unusable:
                 unusable[backend] = why_unusable(program, backend)
@@ -129,25 +133,47 @@ def run_cases(options: argparse.Namespace, program: Path) -> list[Result]:
             rounds = 1 if backend == SIMULATED else options.rounds
             results.append(run_case(case, trial, rounds, reason))
             print(results[-1].table(), flush=True)
-    return results
 
 
-def write_json(options: argparse.Namespace, results: Sequence[Result]) -> None:
+def write_json(
+    options: argparse.Namespace, results: Sequence[Result], records: Sequence[Record]
+) -> None:
     document = {
         "kernel": platform.release(),
         "cores": len(os.sched_getaffinity(0)),
         "seconds": options.time,
         "results": [result.json() for result in results],
+        "sweeps": [record.json() for record in records],
     }
     options.json.write_text(json.dumps(document, indent=2) + "\n")
 
 
-def summarise(results: Sequence[Result]) -> int:
-    verdicts = [verdict for result in results for verdict in result.verdicts]
+def summarise(results: Sequence[Result], records: Sequence[Record] = ()) -> int:
+    outcomes: list[Result | Record] = [*results, *records]
+    verdicts = [verdict for outcome in outcomes for verdict in outcome.verdicts]
     print(", ".join(f"{verdicts.count(word)} {word}" for word in ("met", "missed", "not measured")))
-    if "missed" in verdicts or any(result.failed for result in results):
+    if "missed" in verdicts or any(outcome.failed for outcome in outcomes):
         return 1
-    return 0 if any(result.rounds for result in results) else 2
+    measured = any(result.rounds for result in results) or any(row.samples for row in records)
+    return 0 if measured else 2
+
+
+def measure(
+    options: argparse.Namespace,
+    chosen: Sequence[Sweep],
+    results: list[Result],
+    records: list[Record],
+) -> None:
+    """--json gets what was measured, however the run ends."""
+    if not (program := find_program(options.build, "gpunet-perf")):
+        raise RunError(f"{options.build} has no gpunet-perf; run 'tools/setup --for bench'")
+    try:
+        run_cases(options, program, results)
+        for sweep in chosen:
+            sweeps.run(sweep, options, records, sweep.needs_gpu and not has_gpu())
+    finally:
+        if options.json and (results or records):
+            write_json(options, results, records)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -157,15 +183,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     # Unwinding is what removes the fabric in use.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    chosen = [
+        sweep for sweep in SWEEPS if {sweep.name, "sweeps"} & {*(options.cases or ["sweeps"])}
+    ]
+    results: list[Result] = []
+    records: list[Record] = []
     try:
-        if not (program := find_program(options.build, "gpunet-perf")):
-            raise RunError(f"{options.build} has no gpunet-perf; run 'tools/setup --for bench'")
-        results = run_cases(options, program)
+        if options.draw:
+            records = sweeps.load(options.draw, chosen)
+        else:
+            measure(options, chosen, results, records)
     except RunError as error:
         print(f"bench: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    if options.json:
-        write_json(options, results)
-    return summarise(results)
+    if records:
+        page.write(chosen, records, options.tables, options.plots)
+    return summarise(results, records)

@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import subprocess
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,12 @@ from .process import Process, RunError, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 LAB = ROOT / "tools" / "lab"
+
+
+def torch_python() -> Path:
+    """The interpreter for which 'tools/setup --for torch' installs, or else this one."""
+    interpreter = ROOT / ".venv" / "bin" / "python"
+    return interpreter if interpreter.exists() else Path(sys.executable)
 
 
 def lab(*arguments: object) -> str:

@@ -25,8 +25,10 @@ def launch(
     hosts: Sequence[str],
     *command: object,
     environment: Mapping[str, str] | None = None,
+    parameters: Mapping[str, object] | None = None,
 ) -> Process:
-    """Starts one rank for each entry of `hosts`. Only the ranks get `environment`."""
+    """Starts one rank for each entry of `hosts`. Only the ranks get `environment`, and
+    `parameters` are Open MPI's."""
     addresses = [fabric.address(host) for host in hosts]
     shell = [str(SHELL), fabric.name, ",".join(f"{host}={fabric.address(host)}" for host in hosts)]
     parameters = {
@@ -38,28 +40,30 @@ def launch(
         "btl_tcp_if_include": "eth0",
         # Open MPI does this by itself when it knows that ranks outnumber cores.
         "mpi_yield_when_idle": int(len(hosts) > len(os.sched_getaffinity(0))),
+        **(parameters or {}),
     }
     # Bound, every host's first rank would get the same core.
     words = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "--host", ",".join(addresses)]
     for name, value in parameters.items():
         words += ["--mca", name, str(value)]
-    for name, value in (environment or {}).items():
-        words += ["-x", f"{name}={value}"]
+    for name, text in (environment or {}).items():
+        words += ["-x", f"{name}={text}"]
     line = shlex.join([*words, *map(str, command)])
     return fabric.start(
         hosts[0], "unshare", "--uts", "sh", "-c", f"hostname {hosts[0]}; exec {line}"
     )
 
 
-def pinned(ranks: int) -> list[str]:
-    """A command prefix that gives each rank its own core, as mpirun would on separate machines.
+def pinned(ranks: int, cores_each: int = 1) -> list[str]:
+    """A command prefix that gives each rank its own cores, as mpirun would on separate machines.
 
     Two spinning ranks that the scheduler leaves on one core take milliseconds for each message."""
     cores = sorted(os.sched_getaffinity(0))
     if ranks > len(cores):
         return []
     script = 'rank=${OMPI_COMM_WORLD_RANK:-$RANK} cores=($0); exec taskset -c "${cores[rank]}" "$@"'
-    return ["bash", "-c", script, " ".join(map(str, cores))]
+    shares = (cores[rank * cores_each :][:cores_each] for rank in range(ranks))
+    return ["bash", "-c", script, " ".join(",".join(map(str, share)) for share in shares)]
 
 
 def allreduce(

@@ -27,6 +27,7 @@ class Axis:
     label: str
     logarithmic: bool = False
     ticks: Sequence[float] = ()
+    names: Sequence[str] = ()  # of the ticks, in place of their values
 
 
 def linear_ticks(low: float, high: float) -> list[float]:
@@ -53,6 +54,7 @@ class Scale:
     def __init__(self, axis: Axis, values: Sequence[float], start: int, end: int) -> None:
         choose = logarithmic_ticks if axis.logarithmic else linear_ticks
         self.ticks = list(axis.ticks) or choose(min(values), max(values))
+        self.names = list(axis.names) or [f"{tick:,.10g}" for tick in self.ticks]
         self._logarithmic, self._start, self._end = axis.logarithmic, start, end
 
     def __call__(self, value: float) -> float:
@@ -75,12 +77,12 @@ class Plot:
     lines: Mapping[str, Sequence[Point]]
 
     def _draw_axes(self, svg: ElementTree.Element, x: Scale, y: Scale) -> None:
-        for tick in x.ticks:
+        for tick, name in zip(x.ticks, x.names, strict=True):
             add(svg, "line", x1=x(tick), x2=x(tick), y1=TOP, y2=BOTTOM, stroke=GRID)
-            add(svg, "text", f"{tick:,.10g}", x=x(tick), y=BOTTOM + 18, text_anchor="middle")
-        for tick in y.ticks:
+            add(svg, "text", name, x=x(tick), y=BOTTOM + 18, text_anchor="middle")
+        for tick, name in zip(y.ticks, y.names, strict=True):
             add(svg, "line", x1=LEFT, x2=RIGHT, y1=y(tick), y2=y(tick), stroke=GRID)
-            add(svg, "text", f"{tick:,.10g}", x=LEFT - 8, y=y(tick) + 4, text_anchor="end")
+            add(svg, "text", name, x=LEFT - 8, y=y(tick) + 4, text_anchor="end")
         add(svg, "text", self.x.label, x=(LEFT + RIGHT) / 2, y=HEIGHT - 14, text_anchor="middle")
         upright = f"translate(20 {(TOP + BOTTOM) / 2}) rotate(-90)"
         add(svg, "text", self.y.label, transform=upright, text_anchor="middle")

@@ -94,6 +94,11 @@ class Process:
         except ValueError:
             raise self._error("printed no JSON object") from None
 
+    def json_lines(self, timeout_s: float = 60) -> list[Json]:
+        """The lines of standard output that are objects. Libraries print other lines there."""
+        lines = self.output(timeout_s).splitlines()
+        return [json.loads(line) for line in lines if line.startswith("{")]
+
     def kill(self) -> None:
         self._child.kill()
         self._child.wait()

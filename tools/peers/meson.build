@@ -40,6 +40,14 @@ message_allreduce = executable(
   dependencies: [gpunet_internal, cc.find_library('dl')],
 )
 
+message_perf = executable(
+  'message-perf',
+  files('messages/link_gpunet.c', 'messages/link_tcp.c', 'messages/main.c'),
+  tools_common_sources,
+  include_directories: include_directories('..'),
+  dependencies: gpunet_internal,
+)
+
 crowd = executable('crowd', 'crowd.c', include_directories: internal_include, dependencies: gpunet)
 
 core_alone = executable(

@@ -1,6 +1,7 @@
 /*
  * Times MPI_Allreduce on the floats of a file, and checks the sums. It knows nothing of gpunet, so
- * it measures an MPI library alone, or with libgpunet-mpi.so preloaded. Rank 0 prints JSON.
+ * it measures an MPI library alone, or with libgpunet-mpi.so preloaded. Rank 0 prints a line of
+ * JSON for each size.
  */
 #include <errno.h>
 #include <float.h>
@@ -12,7 +13,18 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "budget.h"
+
 #define WARM_UP_COUNT_MAX (1 << 20)
+#define STRETCH_COUNT 1024
+
+static const char usage[] = "mpi-allreduce FLOAT32_FILE BYTES[,BYTES...] ITERATIONS|SECONDSs";
+
+/* How long to run each size for: one of the two is 0. */
+struct length {
+    int iterations;
+    double budget_s;
+};
 
 struct samples {
     float *values;
@@ -43,6 +55,18 @@ static int parse_number(const char *text, long least)
     if (end == text || *end || value < least || value > INT_MAX)
         fail(text, "expected a size of at least 4 bytes and at least 1 iteration, both below 2^31");
     return (int)value;
+}
+
+static struct length parse_length(const char *text)
+{
+    char *end;
+    double budget_s = strtod(text, &end);
+
+    if (strcmp(end, "s") != 0)
+        return (struct length){.iterations = parse_number(text, 1)};
+    if (!(budget_s > 0 && budget_s <= 600))
+        fail(text, "expected more than 0 seconds, and at most 600");
+    return (struct length){.budget_s = budget_s};
 }
 
 static float *allocate(size_t count)
@@ -80,30 +104,51 @@ static float sample(const struct samples *samples, int owner, size_t index)
     return samples->values[(start + index) % samples->count];
 }
 
-static struct check check_sums(const struct samples *samples, const float *sums, int count)
+static void fill(const struct samples *samples, float *input, size_t count)
 {
+    for (size_t i = 0; i < count; i++)
+        input[i] = i < samples->count ? sample(samples, rank, i) : input[i - samples->count];
+}
+
+/* Checks the elements that a stretch of the file goes into, wherever it is repeated. */
+static void check_stretch(const struct samples *samples, size_t first, size_t length,
+                          const float *sums, size_t count, struct check *check)
+{
+    double exact[STRETCH_COUNT] = {0};
+    double tolerance[STRETCH_COUNT] = {0};
+
+    for (int owner = 0; owner < ranks; owner++)
+        for (size_t i = 0; i < length; i++) {
+            double value = sample(samples, owner, first + i);
+
+            exact[i] += value;
+            tolerance[i] += fabs(value) * ranks * FLT_EPSILON;
+        }
+    for (size_t start = first; start < count; start += samples->count)
+        for (size_t i = 0; i < length && start + i < count; i++) {
+            double error = sums[start + i] - exact[i];
+
+            check->wrong += !(fabs(error) <= tolerance[i]);
+            check->error_squares += error * error;
+            check->exact_squares += exact[i] * exact[i];
+        }
+}
+
+static struct check check_sums(const struct samples *samples, const float *sums, size_t count)
+{
+    size_t period = count < samples->count ? count : samples->count;
     struct check check = {0};
 
-    for (size_t i = 0; i < (size_t)count; i++) {
-        double exact = 0;
-        double magnitude = 0;
-
-        for (int owner = 0; owner < ranks; owner++) {
-            double value = sample(samples, owner, i);
-
-            exact += value;
-            magnitude += fabs(value);
-        }
-        check.wrong += !(fabs(sums[i] - exact) <= magnitude * ranks * FLT_EPSILON);
-        check.error_squares += (sums[i] - exact) * (sums[i] - exact);
-        check.exact_squares += exact * exact;
-    }
+    for (size_t first = 0; first < period; first += STRETCH_COUNT)
+        check_stretch(samples, first,
+                      period - first < STRETCH_COUNT ? period - first : STRETCH_COUNT, sums, count,
+                      &check);
     MPI_Reduce(rank == 0 ? MPI_IN_PLACE : &check, &check, 3, MPI_DOUBLE, MPI_SUM, 0,
                MPI_COMM_WORLD);
     return check;
 }
 
-/* The mean time of one call on the slowest rank, which only rank 0 learns. */
+/* The mean time of one call on the slowest rank. */
 static double time_allreduce_s(const float *input, float *output, int count, int iterations)
 {
     double slowest_s = 0;
@@ -116,31 +161,42 @@ static double time_allreduce_s(const float *input, float *output, int count, int
         MPI_Allreduce(input, output, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
     mean_s = (MPI_Wtime() - start_s) / iterations;
     MPI_Reduce(&mean_s, &slowest_s, 1, MPI_DOUBLE, MPI_MAX, 0, MPI_COMM_WORLD);
+    MPI_Bcast(&slowest_s, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
     return slowest_s;
 }
 
-static void measure(const struct samples *samples, int count, int iterations)
+static void measure(const struct samples *samples, int count, struct length length)
 {
+    int iterations = length.iterations ? length.iterations : 1;
     double bytes = (double)count * sizeof(float);
     float *input = allocate((size_t)count);
     float *output = allocate((size_t)count);
     struct check check;
     double time_s;
 
-    for (size_t i = 0; i < (size_t)count; i++)
-        input[i] = sample(samples, rank, i);
+    fill(samples, input, (size_t)count);
     time_allreduce_s(input, output, count < WARM_UP_COUNT_MAX ? count : WARM_UP_COUNT_MAX,
                      1 + iterations / 10);
     memset(output, 0xff, (size_t)count * sizeof(float));
     time_s = time_allreduce_s(input, output, count, iterations);
-    check = check_sums(samples, output, count);
+    for (int batch = 0; length.budget_s > 0; batch++) {
+        uint64_t next =
+            budget_next(length.budget_s, batch, (uint64_t)iterations, time_s * iterations);
+
+        if (next == 0 || next > INT_MAX)
+            break;
+        iterations = (int)next;
+        time_s = time_allreduce_s(input, output, count, iterations);
+    }
+    check = check_sums(samples, output, (size_t)count);
     if (rank == 0 && !(check.exact_squares > 0 && isfinite(check.error_squares)))
         fail("the sums", "all are zero, or some are not finite");
     if (rank == 0)
-        printf("{\"ranks\": %d, \"size\": %.0f, \"time_us\": %.3f, \"busbw_gbps\": %.6g, "
-               "\"wrong\": %.0f, \"relative_error\": %.3g}\n",
-               ranks, bytes, time_s * 1e6, bytes * 2 * (ranks - 1) / ranks * 8e-9 / time_s,
-               check.wrong, sqrt(check.error_squares / check.exact_squares));
+        printf("{\"ranks\": %d, \"size\": %.0f, \"iterations\": %d, \"time_us\": %.3f, "
+               "\"busbw_gbps\": %.6g, \"wrong\": %.0f, \"relative_error\": %.3g}\n",
+               ranks, bytes, iterations, time_s * 1e6,
+               bytes * 2 * (ranks - 1) / ranks * 8e-9 / time_s, check.wrong,
+               sqrt(check.error_squares / check.exact_squares));
     free(output);
     free(input);
 }
@@ -153,10 +209,11 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     if (argc != 4)
-        fail("usage", "mpi-allreduce FLOAT32_FILE BYTES ITERATIONS");
+        fail("usage", usage);
     samples = read_samples(argv[1]);
-    measure(&samples, parse_number(argv[2], sizeof(float)) / (int)sizeof(float),
-            parse_number(argv[3], 1));
+    for (char *sizes = argv[2]; sizes;)
+        measure(&samples, parse_number(strsep(&sizes, ","), sizeof(float)) / (int)sizeof(float),
+                parse_length(argv[3]));
     free(samples.values);
     MPI_Finalize();
     return EXIT_SUCCESS;
