@@ -1,4 +1,4 @@
-foreach name : ['bench', 'layers', 'manual', 'plot', 'tally', 'trainer']
+foreach name : ['bench', 'layers', 'manual', 'plot', 'setup', 'tally', 'trainer']
   test(
     name,
     pytest,
