@@ -19,7 +19,7 @@ struct shared_port {
     unsigned users;
     char interface[IF_NAMESIZE];
     char device[SETTINGS_TEXT_MAX];
-    int socket_filter;
+    struct filter filter;
     struct dpdk_port *port;
 };
 
@@ -64,25 +64,15 @@ static int open_device(const struct settings *settings, const char *interface,
     return error ? error_set(error, "%s", problem) : 0;
 }
 
-static int load_filter(const struct dpdk_device_info *info, const struct addressing *addressing)
-{
-    int filter;
-
-    if (info->sharing != DPDK_KERNEL_COPY || addressing->is_own)
-        return -1;
-    filter = filter_load(addressing->interface_index);
-    if (filter < 0)
-        log_write(LOG_WARN,
-                  "dpdk: without a socket filter (%s), each packet on %s is received twice: grant "
-                  "CAP_BPF",
-                  strerror(errno), info->name);
-    return filter;
-}
-
 static int start_port(const struct settings *settings, const struct addressing *addressing,
                       struct shared_port *shared)
 {
-    struct dpdk_port_config config = {.host = addressing->host, .vlan = addressing->vlan};
+    struct dpdk_port_config config = {
+        .host = addressing->host,
+        .vlan = addressing->vlan,
+        .on_binding = filter_set,
+        .context = &shared->filter,
+    };
     int error = open_device(settings, shared->interface, addressing, &config);
 
     if (error)
@@ -99,7 +89,9 @@ static int start_port(const struct settings *settings, const struct addressing *
         driver->close(config.device);
         return error;
     }
-    shared->socket_filter = load_filter(&config.info, addressing);
+    shared->filter = config.info.sharing == DPDK_KERNEL_COPY && !addressing->is_own
+                         ? filter_open(addressing->interface_index, config.info.name)
+                         : FILTER_NONE;
     return 0;
 }
 
@@ -143,8 +135,7 @@ void dpdk_detach(struct dpdk_attachment *attachment)
         list_remove(&shared->link);
         driver->close(shared->port->config.device);
         dpdk_port_destroy(shared->port);
-        if (shared->socket_filter >= 0)
-            close(shared->socket_filter);
+        filter_close(&shared->filter);
         free(shared);
     }
     pthread_mutex_unlock(&registry_lock);
@@ -176,7 +167,7 @@ static int open_io(const struct settings *settings, struct dpdk_attachment *atta
         .router = {addressing_lookup, addressing},
         .interface_index = addressing->is_own ? ADDRESSING_OWN_INDEX : addressing->interface_index,
         .owns_addresses = addressing->is_own,
-        .socket_filter = attachment->shared->socket_filter,
+        .socket_filter = attachment->shared->filter.for_sockets,
     };
     struct dpdk_placement placement;
     int error = dpdk_open(&config, io, &placement);

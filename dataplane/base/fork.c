@@ -15,6 +15,9 @@
 /* A child that a debugger has stopped must not stop its parent. */
 #define CHILD_WAIT_NS SECOND
 
+/* Descriptors that are not sockets may share one inode, and so cannot be recognised by it. */
+#define ANY_INODE ((ino_t)-1)
+
 /* Held across fork(), so no socket is made, and then bound, between its start and its end. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -33,7 +36,7 @@ static ino_t socket_inode(int fd)
 }
 
 /* Without memory for the entry, children get the socket. */
-static void remember(int fd)
+static void remember(int fd, ino_t inode)
 {
     if ((size_t)fd >= capacity) {
         size_t wanted = 2 * (size_t)fd + 1;
@@ -45,7 +48,7 @@ static void remember(int fd)
         inodes = grown;
         capacity = wanted;
     }
-    inodes[fd] = socket_inode(fd);
+    inodes[fd] = inode;
 }
 
 static void forget_all(void)
@@ -56,7 +59,7 @@ static void forget_all(void)
 
 static bool is_withheld(int fd)
 {
-    return inodes[fd] && inodes[fd] == socket_inode(fd);
+    return inodes[fd] && (inodes[fd] == ANY_INODE || inodes[fd] == socket_inode(fd));
 }
 
 static void before_fork(void)
@@ -132,7 +135,7 @@ int fork_proof_socket(int domain, int type, int protocol)
     fd = socket(domain, type | SOCK_CLOEXEC, protocol);
     error = errno;
     if (fd >= 0)
-        remember(fd);
+        remember(fd, socket_inode(fd));
     pthread_mutex_unlock(&lock);
     errno = error;
     return fd;
@@ -143,7 +146,22 @@ void fork_withhold(int fd)
     if (fd < 0)
         return;
     pthread_mutex_lock(&lock);
-    remember(fd);
+    remember(fd, socket_inode(fd));
+    pthread_mutex_unlock(&lock);
+}
+
+void fork_withhold_other(int fd)
+{
+    pthread_mutex_lock(&lock);
+    remember(fd, ANY_INODE);
+    pthread_mutex_unlock(&lock);
+}
+
+void fork_close_other(int fd)
+{
+    pthread_mutex_lock(&lock);
+    remember(fd, 0);
+    close(fd);
     pthread_mutex_unlock(&lock);
 }
 

@@ -17,6 +17,10 @@ int fork_proof_socket(int domain, int type, int protocol);
 /* The same for a socket that was accepted or received. Ignores any other descriptor. */
 void fork_withhold(int fd);
 
+/* The same for a descriptor of another kind, which only fork_close_other() may close. */
+void fork_withhold_other(int fd);
+void fork_close_other(int fd);
+
 /* Lets children have the sockets that are open now, as a daemon's must. */
 void fork_share_sockets(void);
 

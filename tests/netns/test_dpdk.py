@@ -3,6 +3,7 @@
 The tests marked `long` are in the suite of that name."""
 
 import os
+import re
 import shutil
 import socket
 import struct
@@ -130,6 +131,33 @@ def test_engines_share_a_port(pair, perf_on, program, queues, engines):
 def test_queues_that_af_xdp_lacks_arrive_by_the_kernel(raise_fabric, perf_on, program):
     perf = perf_on(raise_fabric("ecmp", queues=4), "dpdk-af_xdp")
     conform(program, perf, perf, *QUICK)
+
+
+def datagrams_in_ip_stack(fabric, host):
+    counters = fabric.run(host, "nstat", "-asz", "IpInReceives", "Ip6InReceives").splitlines()
+    return sum(int(line.split()[1]) for line in counters[1:])
+
+
+@pytest.mark.parametrize("family", [4, pytest.param(6, marks=pytest.mark.long)])
+def test_the_kernel_loses_its_copies_of_our_packets_and_no_others(pair, perf_on, family):
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 6):
+        pytest.skip("the ingress filter needs Linux 6.6")
+    perf = perf_on(pair, "dpdk-af_packet", family=family)
+    server = perf.serve()
+    report = perf.report(perf.client("stream", "--time", 0.05))
+    assert datagrams_in_ip_stack(pair, "b0") < report["packets_sent"] / 4
+
+    def kernel_receives(port):
+        address = (pair.address("b0", family), port)
+        with socket_on(pair, "a0", family) as near, socket_on(pair, "b0", family) as far:
+            far.bind(address)
+            far.settimeout(10)
+            near.sendto(b"hello", address)
+            return far.recv(16) == b"hello"
+
+    assert kernel_receives(PORT + 1)
+    server.kill()
+    assert kernel_receives(PORT)
 
 
 @pytest.mark.parametrize("family", [4, 6])

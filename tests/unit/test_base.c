@@ -1,9 +1,14 @@
 /* The small pieces of dataplane/base. */
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/address.h"
 #include "base/cursor.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/list.h"
 #include "base/random.h"
 #include "base/timers.h"
@@ -125,6 +130,30 @@ static void an_error_text_can_wrap_itself_and_is_cut_to_fit(void **state UNUSED)
     assert_int_equal(strlen(error_text()), ERROR_TEXT_MAX - 1);
 }
 
+static bool child_has_null_device(int fd)
+{
+    pid_t child = fork();
+    struct stat file;
+    int status;
+
+    if (child == 0)
+        _exit(fstat(fd, &file) == 0 && S_ISCHR(file.st_mode));
+    assert_int_equal(waitpid(child, &status, 0), child);
+    return WEXITSTATUS(status);
+}
+
+static void a_descriptor_is_withheld_from_children_until_it_is_closed(void **state UNUSED)
+{
+    int fd = open("/dev/null", O_RDONLY);
+
+    fork_withhold_other(fd);
+    assert_false(child_has_null_device(fd));
+    fork_close_other(fd);
+    assert_int_equal(open("/dev/null", O_RDONLY), fd);
+    assert_true(child_has_null_device(fd));
+    close(fd);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -136,6 +165,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(addresses_survive_sockaddrs_of_either_family),
         cmocka_unit_test(addresses_are_classified_and_printed),
         cmocka_unit_test(an_error_text_can_wrap_itself_and_is_cut_to_fit),
+        cmocka_unit_test(a_descriptor_is_withheld_from_children_until_it_is_closed),
     };
 
     return run_test_group(tests, argc, argv);

@@ -32,6 +32,7 @@ static struct dpdk_port *port;
 static struct io *ends[2];
 static struct packet_in received[IO_RECEIVE_MAX];
 static uint64_t now_ns;
+static bool is_reported[UINT16_MAX + 1];
 
 static bool allocate(struct dpdk_device *device UNUSED, uint32_t queue UNUSED,
                      struct dpdk_frame *frames, uint32_t count)
@@ -98,6 +99,12 @@ static int on_link(void *context UNUSED, const struct address *to, struct io_rou
     return 0;
 }
 
+static void note_binding(void *context UNUSED, const struct address *local, bool is_taken)
+{
+    assert_true(address_same_host(local, &us.addresses[0]));
+    is_reported[local->port] = is_taken;
+}
+
 static void open_ends(bool has_rules)
 {
     static const struct dpdk_driver driver = {
@@ -109,7 +116,8 @@ static void open_ends(bool has_rules)
         .steer = steer,
         .unsteer = unsteer,
     };
-    struct dpdk_port_config config = {.driver = &driver, .device = &nic, .answers = true};
+    struct dpdk_port_config config = {
+        .driver = &driver, .device = &nic, .answers = true, .on_binding = note_binding};
 
     memset(&nic, 0, sizeof(nic));
     nic.has_rules = has_rules;
@@ -313,6 +321,24 @@ static void endpoints_of_one_port_reach_each_other(void **state UNUSED)
     assert_true(address_same_host(&received[2].from, &other));
 }
 
+static void a_port_is_reported_for_as_long_as_a_seat_has_it(void **state UNUSED)
+{
+    struct address added = {0};
+    uint16_t home_port;
+
+    open_ends(false);
+    home_port = ends[0]->home_port;
+    assert_int_equal(ends[0]->operations->add_port(ends[0], &added), 0);
+    assert_true(is_reported[added.port]);
+    ends[0]->operations->remove_port(ends[0], added.port);
+    assert_false(is_reported[added.port]);
+    assert_true(is_reported[home_port]);
+    ends[0]->operations->close(ends[0]);
+    ends[0] = NULL;
+    assert_false(is_reported[home_port]);
+    assert_true(is_reported[ends[1]->home_port]);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -324,6 +350,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(a_stalled_device_and_a_silent_neighbour_cost_only_packets,
                                   close_ends),
         cmocka_unit_test_teardown(endpoints_of_one_port_reach_each_other, close_ends),
+        cmocka_unit_test_teardown(a_port_is_reported_for_as_long_as_a_seat_has_it, close_ends),
     };
 
     return run_test_group(tests, argc, argv);

@@ -174,6 +174,19 @@ static bool steer(struct dpdk_port *port, uint16_t number, uint32_t queue)
     return steered->rules[0] || steered->rules[1];
 }
 
+static void report_binding(const struct dpdk_port *port, uint16_t number, bool is_taken)
+{
+    const struct dpdk_port_config *config = &port->config;
+    uint8_t bound = atomic_load(&port->bindings[number].address);
+
+    for (uint32_t i = 0; config->on_binding && i < config->host.address_count; i++) {
+        struct address local = config->host.addresses[i];
+
+        local.port = number;
+        config->on_binding(config->context, &local, is_taken && (!bound || bound == i + 1));
+    }
+}
+
 bool dpdk_port_bind(struct dpdk_port *port, struct dpdk_seat *seat, const struct address *local)
 {
     struct dpdk_binding *binding = &port->bindings[local->port];
@@ -182,6 +195,7 @@ bool dpdk_port_bind(struct dpdk_port *port, struct dpdk_seat *seat, const struct
     if (position < 0 && !address_is_wildcard(local))
         return false;
     atomic_store(&binding->address, (uint8_t)(position + 1));
+    report_binding(port, local->port, true);
     if (atomic_exchange(&binding->seat, seat->number) == seat->number)
         return false;
     return steer(port, local->port, seat->queue);
@@ -204,6 +218,7 @@ void dpdk_port_unbind(struct dpdk_port *port, struct dpdk_seat *seat, uint16_t n
         free(steered);
         break;
     }
+    report_binding(port, number, false);
     atomic_store(&port->bindings[number].seat, 0);
     pthread_mutex_unlock(&port->lock);
 }

@@ -24,6 +24,9 @@ struct dpdk_port_config {
     struct host host;
     uint16_t vlan; /* 0: frames have no tag */
     bool answers;  /* no kernel answers for the addresses */
+    /* Optional. Hears of each address and UDP port that a seat takes, or gives up. */
+    void (*on_binding)(void *context, const struct address *local, bool is_taken);
+    void *context;
 };
 
 /* Received datagrams, and the frames that hold them. */
