@@ -83,9 +83,14 @@ def describe_view(view: memoryview, writable: bool) -> Memory:
     return Memory(address, view.nbytes, dtype, view.itemsize, False, view)
 
 
+def synchronize_current(device: object) -> None:
+    sys.modules["torch"].cuda.current_stream(device).synchronize()
+
+
 def describe_tensor(tensor: Any, writable: bool) -> Memory:
     torch = sys.modules["torch"]
-    if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
+    on_gpu = tensor.is_cuda
+    if tensor.layout != torch.strided or not (on_gpu or tensor.is_cpu):
         raise TypeError(
             f"a tensor must be dense and on the CPU or a CUDA device, "
             f"not {tensor.layout} on {tensor.device}"
@@ -98,9 +103,9 @@ def describe_tensor(tensor: Any, writable: bool) -> Memory:
         tensor.nbytes,
         str(tensor.dtype).removeprefix("torch."),
         tensor.element_size(),
-        tensor.is_cuda,
+        on_gpu,
         tensor.untyped_storage(),
-        torch.cuda.current_stream(tensor.device).synchronize if tensor.is_cuda else None,
+        functools.partial(synchronize_current, tensor.device) if on_gpu else None,
     )
 
 
