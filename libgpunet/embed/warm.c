@@ -8,6 +8,9 @@
 
 #define STEP_BYTES (4 * MIB)
 
+/* A GPU takes one step's rows in any order, so only an earlier step has the first claim. */
+#define STEPS_MIN 8
+
 struct candidates {
     const int64_t *ids;
     const float *scores;
@@ -88,7 +91,7 @@ static int fill_host(struct gpunet_table *table, const int64_t *ids, size_t coun
 static int warm_tier(struct gpunet_table *table, const struct candidates *candidates, bool is_gpu)
 {
     size_t room = min_u64(is_gpu ? gpu_cache_rows(table) : table->cache_rows, candidates->count);
-    size_t step = STEP_BYTES / table->row_bytes + 1;
+    size_t step = min_u64(STEP_BYTES / table->row_bytes, room / STEPS_MIN) + 1;
     struct entry *heap;
     int64_t *best = NULL;
     size_t count = 0;

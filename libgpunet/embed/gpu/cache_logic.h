@@ -46,7 +46,7 @@ SHARED uint64_t embed_acquire_from_host(const uint64_t *word)
 
 SHARED void embed_fence(void)
 {
-    __threadfence();
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
 }
 
 SHARED void embed_fence_for_host(void)
@@ -59,9 +59,9 @@ SHARED uint64_t embed_add(uint64_t *word, uint64_t amount)
     return atomicAdd((unsigned long long *)word, (unsigned long long)amount);
 }
 
-SHARED void embed_replace(uint64_t *word, uint64_t expected, uint64_t value)
+SHARED bool embed_replace(uint64_t *word, uint64_t expected, uint64_t value)
 {
-    atomicCAS((unsigned long long *)word, (unsigned long long)expected, (unsigned long long)value);
+    return atomicCAS((unsigned long long *)word, expected, value) == expected;
 }
 
 SHARED uint32_t embed_set_low_bit(uint32_t *word)
@@ -100,9 +100,10 @@ SHARED uint64_t embed_add(uint64_t *word, uint64_t amount)
     return __atomic_fetch_add(word, amount, __ATOMIC_RELAXED);
 }
 
-SHARED void embed_replace(uint64_t *word, uint64_t expected, uint64_t value)
+SHARED bool embed_replace(uint64_t *word, uint64_t expected, uint64_t value)
 {
-    __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED,
+                                       __ATOMIC_RELAXED);
 }
 
 SHARED uint32_t embed_set_low_bit(uint32_t *word)
@@ -207,13 +208,13 @@ SHARED struct embed_source embed_resolve(const struct embed_round *round, int64_
     return source;
 }
 
-/* After copying from the shard: whether any row at all may have changed meanwhile. */
-SHARED bool embed_is_disturbed(const struct embed_view *view, uint64_t epoch)
+/* After copying from the shard. If it is still the copy's epoch, no row has changed meanwhile. */
+SHARED uint64_t embed_begun(const struct embed_view *view)
 {
     if (!view->stamps)
-        return false;
+        return STAMP_FIRST_EPOCH;
     embed_fence_for_host();
-    return EMBED_PEEK(uint64_t, &view->stamps->begun) != epoch;
+    return EMBED_PEEK(uint64_t, &view->stamps->begun);
 }
 
 /* After copying: whether the copy is one whole row. */
@@ -227,7 +228,18 @@ SHARED bool embed_is_whole(const struct embed_view *view, int64_t id,
              EMBED_VERSION_MASK);
 }
 
-/* With the set's lock. `turn` counts the rows that it has taken in. */
+SHARED void embed_fade(uint8_t *score)
+{
+    uint8_t value = EMBED_PEEK(uint8_t, score);
+
+    if (value)
+        EMBED_POKE(uint8_t, score, (uint8_t)(value - 1));
+}
+
+/*
+ * With the set's lock. `turn` counts the rows that it has taken in. If the lowest slots are all
+ * being filled there is no victim, or else a batch's many new rows would push the favourites out.
+ */
 SHARED int64_t embed_choose_victim(const struct embed_view *view, uint64_t set, uint32_t turn,
                                    bool is_warming)
 {
@@ -241,13 +253,17 @@ SHARED int64_t embed_choose_victim(const struct embed_view *view, uint64_t set, 
         uint64_t state = EMBED_PEEK(uint64_t, &view->states[set * view->ways + way]);
         uint32_t standing = state ? EMBED_PEEK(uint8_t, &scores[way]) + 1u : 0;
 
-        if (!(state & 1) && standing < lowest) {
+        if (standing < lowest || (standing == lowest && victim < 0 && !is_warming)) {
             lowest = standing;
-            victim = (int64_t)(set * view->ways + way);
+            victim = state & 1 ? -1 : (int64_t)(set * view->ways + way);
         }
-        if (way == fading && standing > 1 && !is_warming)
-            EMBED_POKE(uint8_t, &scores[way], (uint8_t)(standing - 2));
     }
+    if (fading < view->ways && !is_warming)
+        embed_fade(&scores[fading]);
+    /* A victim that had a hit suggests new favourites, for which the old must fade sooner. */
+    if (victim >= 0 && lowest > 1 && !is_warming)
+        for (uint32_t way = 0; way < view->ways; way++)
+            embed_fade(&scores[way]);
     if (victim >= 0)
         EMBED_POKE(uint8_t, &view->scores[victim], is_warming ? EMBED_SCORE_WARM : 0);
     return victim;
@@ -322,6 +338,8 @@ SHARED void embed_end_lookup(const struct embed_round *round)
     tally->last_misses = misses;
     tally->misses = 0;
     tally->blocks_ended = 0;
+    tally->looks = 0;
+    tally->scatter_looks = 0;
     if (round->is_last) {
         control->cache_hits = EMBED_PEEK(uint64_t, &tally->cache_hits);
         control->shard_hits = EMBED_PEEK(uint64_t, &tally->shard_hits);
@@ -335,12 +353,14 @@ SHARED void embed_end_lookup(const struct embed_round *round)
         EMBED_POKE(uint64_t, misses ? &control->ready : &control->done, round->number);
 }
 
-/* How many rows the host has staged for this round. */
-SHARED uint32_t embed_staged_rows(const struct embed_round *round)
+/* By one thread: notes what the host has staged for this round. */
+SHARED void embed_begin_scatter(const struct embed_round *round)
 {
-    uint64_t misses = EMBED_PEEK(uint64_t, &round->tally->last_misses);
+    struct embed_tally *tally = round->tally;
+    bool is_staged = tally->last_misses && embed_acquire_from_host(&round->control->is_staged);
 
-    return misses && embed_acquire_from_host(&round->control->is_staged) ? (uint32_t)misses : 0;
+    tally->staged_rows = is_staged ? tally->last_misses : 0;
+    tally->staged_epoch = is_staged ? EMBED_PEEK(uint64_t, &round->control->cache_epoch) : 0;
 }
 
 #endif

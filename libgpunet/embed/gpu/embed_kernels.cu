@@ -2,13 +2,15 @@
 #include "embed/gpu/cache_logic.h"
 
 #define VECTORS_IN_FLIGHT 4
+#define BLOCKS_RESIDENT 4 /* on a multiprocessor; with more, registers spill */
+#define LOOK_POLL_NS 100
+#define FIRST_LOOK 2
 
 struct tile {
     const uint8_t *sources[EMBED_THREADS]; /* null for a row that is not to be copied */
     uint8_t *targets[EMBED_THREADS];
     uint64_t epoch;
-    uint32_t staged_rows;
-    bool is_disturbed;
+    uint64_t begun;
 };
 
 /* Sources change behind this GPU's caches, hence the loads that always fetch again. */
@@ -75,23 +77,59 @@ static __device__ void cache_rows(const embed_round &round, tile &rows, int64_t 
         embed_publish(&round.view, slot, epoch);
 }
 
-static __device__ uint64_t read_epoch(const embed_round &round, tile &rows)
+/*
+ * Reads of one word of host memory take turns, at a microsecond each. So one block reads for all
+ * that are waiting, and leaves the values in the tally. `looks` is odd while it does.
+ */
+template <typename function>
+static __device__ void await_look(uint64_t *looks, uint64_t goal, function look)
 {
+    for (uint64_t seen = embed_acquire(looks); seen < goal; seen = embed_acquire(looks)) {
+        if (seen & 1 || !embed_replace(looks, seen, seen + 1)) {
+            __nanosleep(LOOK_POLL_NS);
+            continue;
+        }
+        look();
+        embed_fence();
+        EMBED_POKE(uint64_t, looks, seen + 2);
+    }
+}
+
+/* For a look that begins after all that this block has done. */
+static __device__ uint64_t next_look(const uint64_t *looks)
+{
+    __threadfence();
+    return (EMBED_PEEK(uint64_t, looks) + 3) & ~UINT64_C(1);
+}
+
+/* The whole block calls it. Gives the epoch, and leaves the latest change begun in `rows`. */
+static __device__ uint64_t read_stamps(const embed_round &round, tile &rows, bool is_first)
+{
+    embed_tally *tally = round.tally;
+
     if (!round.view.stamps)
         return STAMP_FIRST_EPOCH;
     __syncthreads();
-    if (threadIdx.x == 0)
-        rows.epoch = embed_epoch(&round.view);
+    if (threadIdx.x == 0) {
+        await_look(&tally->looks, is_first ? FIRST_LOOK : next_look(&tally->looks), [&] {
+            if (!is_first)
+                EMBED_POKE(uint64_t, &tally->begun, embed_begun(&round.view));
+            uint64_t epoch = embed_epoch(&round.view);
+
+            embed_fence();
+            EMBED_POKE(uint64_t, &tally->epoch, epoch);
+        });
+        rows.epoch = embed_acquire(&tally->epoch);
+        rows.begun = EMBED_PEEK(uint64_t, &tally->begun);
+    }
     __syncthreads();
     return rows.epoch;
 }
 
 static __device__ bool is_disturbed(const embed_round &round, tile &rows, uint64_t epoch)
 {
-    if (threadIdx.x == 0)
-        rows.is_disturbed = embed_is_disturbed(&round.view, epoch);
-    __syncthreads();
-    return rows.is_disturbed;
+    read_stamps(round, rows, false);
+    return round.view.stamps && rows.begun != epoch;
 }
 
 /* A row that changed while it was being copied is copied again. No writer waits for this block. */
@@ -103,7 +141,7 @@ static __device__ void look_up_tile(const embed_round &round, tile &rows, uint32
     int64_t id = is_wanted ? round.ids[place] : 0;
     uint8_t *target = round.rows + place * round.view.row_bytes;
 
-    for (;; epoch = read_epoch(round, rows)) {
+    for (;; epoch = read_stamps(round, rows, false)) {
         embed_source source = is_wanted ? embed_resolve(&round, id, epoch) : embed_source{};
         bool is_from_shard = source.row && !source.state;
 
@@ -133,11 +171,11 @@ static __device__ void add_up(uint64_t *total, uint32_t own)
         embed_add(total, own);
 }
 
-extern "C" __global__ void __launch_bounds__(EMBED_THREADS)
+extern "C" __global__ void __launch_bounds__(EMBED_THREADS, BLOCKS_RESIDENT)
     embed_lookup(const __grid_constant__ embed_round round)
 {
     __shared__ tile rows;
-    uint64_t epoch = read_epoch(round, rows);
+    uint64_t epoch = read_stamps(round, rows, true);
     uint32_t cache_hits = 0;
     uint32_t shard_hits = 0;
 
@@ -149,7 +187,7 @@ extern "C" __global__ void __launch_bounds__(EMBED_THREADS)
     __syncthreads();
     if (threadIdx.x != 0)
         return;
-    embed_fence_for_host();
+    embed_fence();
     if (embed_add(&round.tally->blocks_ended, 1) + 1 < gridDim.x)
         return;
     embed_fence();
@@ -160,24 +198,29 @@ extern "C" __global__ void __launch_bounds__(EMBED_THREADS)
     embed_scatter(const __grid_constant__ embed_round round)
 {
     __shared__ tile rows;
+    embed_tally *tally = round.tally;
 
-    if (threadIdx.x == 0) {
-        rows.staged_rows = embed_staged_rows(&round);
-        rows.epoch = rows.staged_rows ? EMBED_PEEK(uint64_t, &round.control->cache_epoch) : 0;
-    }
+    if (blockIdx.x * round.tile_rows >= tally->last_misses)
+        return;
+    if (threadIdx.x == 0)
+        await_look(&tally->scatter_looks, FIRST_LOOK, [&] { embed_begin_scatter(&round); });
     __syncthreads();
-    for (uint32_t first = blockIdx.x * round.tile_rows; first < rows.staged_rows;
+
+    uint32_t staged_rows = (uint32_t)EMBED_PEEK(uint64_t, &tally->staged_rows);
+    uint64_t epoch = EMBED_PEEK(uint64_t, &tally->staged_epoch);
+
+    for (uint32_t first = blockIdx.x * round.tile_rows; first < staged_rows;
          first += gridDim.x * round.tile_rows) {
         uint32_t index = first + threadIdx.x;
-        bool has_row = threadIdx.x < round.tile_rows && index < rows.staged_rows;
+        bool has_row = threadIdx.x < round.tile_rows && index < staged_rows;
         uint32_t place = has_row ? EMBED_PEEK(uint32_t, &round.miss_places[index]) : 0;
         int64_t id = has_row ? EMBED_PEEK(int64_t, &round.miss_ids[index]) : 0;
         uint8_t *target = round.rows + place * round.view.row_bytes;
 
         copy_rows(round, rows, has_row ? round.staged + index * round.view.row_bytes : nullptr,
                   target);
-        if (round.view.sets && rows.epoch)
-            cache_rows(round, rows, id, has_row ? target : nullptr, rows.epoch);
+        if (round.view.sets && epoch)
+            cache_rows(round, rows, id, has_row ? target : nullptr, epoch);
     }
 }
 

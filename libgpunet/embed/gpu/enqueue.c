@@ -62,6 +62,14 @@ static int stage_misses(struct gpunet_table *table, struct lane_call *call)
     return status;
 }
 
+/* A block waits several times over for each tile, so a large batch gets larger ones. */
+static uint32_t choose_tile_rows(const struct embed_round *round)
+{
+    uint64_t rows = max_u64(TILE_BYTES / round->view.row_bytes, round->count / BLOCKS_MAX + 1);
+
+    return (uint32_t)clamp_u64(rows, 1, EMBED_THREADS);
+}
+
 static int enqueue_rounds(const struct submission *submission, struct embed_round round,
                           size_t round_rows)
 {
@@ -73,6 +81,7 @@ static int enqueue_rounds(const struct submission *submission, struct embed_roun
         round.count = (uint32_t)min_u64(left, round_rows);
         round.is_last = left == round.count;
         round.number++;
+        round.tile_rows = choose_tile_rows(&round);
         tiles = (round.count + round.tile_rows - 1) / round.tile_rows;
         status = launch(submission, KERNEL_LOOKUP, tiles, &round);
         if (status == 0 && round.miss_ids)
@@ -94,7 +103,6 @@ static struct embed_round describe_round(const struct submission *submission)
         .view = tier_view(submission->table, submission->device),
         .ids = submission->ids,
         .rows = submission->rows,
-        .tile_rows = (uint32_t)clamp_u64(TILE_BYTES / row_bytes, 1, EMBED_THREADS),
         .vector_bytes = (uint32_t)(bits & -bits),
         .is_warming = submission->purpose == FETCH_TO_WARM_GPU,
     };

@@ -53,13 +53,22 @@ struct embed_control {
     uint64_t more_padding[13];
 };
 
-/* One stream's, in GPU memory. All but `last_misses` are zero between operations. */
+/* One stream's, in GPU memory. */
 struct embed_tally {
+    /* Zero between operations. */
     uint64_t misses;
-    uint64_t last_misses;
     uint64_t cache_hits;
     uint64_t shard_hits;
     uint64_t blocks_ended;
+    uint64_t looks;
+    /* The stamps, as one block of a lookup has read them for the others. */
+    uint64_t epoch;
+    uint64_t begun;
+    /* From a lookup to its scatter, and from one block of that to the others. */
+    uint64_t last_misses;
+    uint64_t scatter_looks;
+    uint64_t staged_rows;
+    uint64_t staged_epoch;
 };
 
 /* For embed_lookup and embed_scatter. */

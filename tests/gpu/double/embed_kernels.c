@@ -33,12 +33,9 @@ static struct embed_round view_round(struct embed_round round)
     return round;
 }
 
-static void cache_row(const struct embed_round *round, int64_t id, const uint8_t *row,
+static void fill_slot(const struct embed_view *view, int64_t slot, const uint8_t *row,
                       uint64_t epoch)
 {
-    const struct embed_view *view = &round->view;
-    int64_t slot = view->sets && epoch ? embed_claim(round, id, epoch) : -1;
-
     if (slot < 0)
         return;
     memcpy(view->rows + (uint64_t)slot * view->row_bytes, row, view->row_bytes);
@@ -70,10 +67,10 @@ static bool look_up(const struct embed_round *round, uint32_t place, uint64_t ep
         return true;
     }
     copy_optimistically(target, source.row, view->row_bytes);
-    if (!embed_is_whole(view, id, &source, epoch, embed_is_disturbed(view, epoch)))
+    if (!embed_is_whole(view, id, &source, epoch, embed_begun(view) != epoch))
         return false;
-    if (!source.state)
-        cache_row(round, id, target, epoch);
+    if (!source.state && view->sets)
+        fill_slot(view, embed_claim(round, id, epoch), target, epoch);
     embed_add(source.state ? &round->tally->cache_hits : &round->tally->shard_hits, 1);
     return true;
 }
@@ -89,17 +86,28 @@ FAKE_KERNEL(embed_lookup, struct embed_round)
     embed_end_lookup(&round);
 }
 
+/* As on a GPU, the first id is not the first served, and all rows are being cached at once. */
 FAKE_KERNEL(embed_scatter, struct embed_round)
 {
     struct embed_round round = view_round(*arguments);
-    size_t row_bytes = round.view.row_bytes;
+    const struct embed_view *view = &round.view;
+    int64_t *slots = calloc(round.count, sizeof(*slots));
 
-    for (uint32_t index = 0; index < embed_staged_rows(&round); index++) {
-        uint8_t *target = round.rows + round.miss_places[index] * row_bytes;
+    if (!slots)
+        abort();
+    embed_begin_scatter(&round);
+    uint64_t epoch = round.tally->staged_epoch;
+    uint64_t count = round.tally->staged_rows;
 
-        memcpy(target, round.staged + index * row_bytes, row_bytes);
-        cache_row(&round, round.miss_ids[index], target, round.control->cache_epoch);
+    for (uint64_t index = count; index-- > 0;)
+        slots[index] = view->sets && epoch ? embed_claim(&round, round.miss_ids[index], epoch) : -1;
+    for (uint64_t index = 0; index < count; index++) {
+        uint8_t *target = round.rows + round.miss_places[index] * view->row_bytes;
+
+        memcpy(target, round.staged + index * view->row_bytes, view->row_bytes);
+        fill_slot(view, slots[index], target, epoch);
     }
+    free(slots);
 }
 
 FAKE_KERNEL(embed_copy, struct embed_move)
