@@ -120,41 +120,54 @@ static void add_matching(const struct ifaddrs *all, const char *pattern, int mos
         add_family(all, pattern, AF_INET6, most);
 }
 
-/* Returns the variable that decided, or null. */
-static const char *choose(const struct ifaddrs *all)
+struct choice {
+    const char *variable; /* that decided, or null */
+    char value[GPUNET_SETTING_MAX];
+};
+
+/* The config file may name it too. A value that the library refuses is still the one to report. */
+static bool read_interface(char name[GPUNET_SETTING_MAX])
+{
+    if (gpunet_setting_get("iface", name, GPUNET_SETTING_MAX) < 0)
+        return read_word("GPUNET_IFACE", name);
+    return name[0];
+}
+
+static void choose(const struct ifaddrs *all, struct choice *choice)
 {
     /* In NCCL's own order, so this is where its ranks have already reached each other. */
     static const char *const defaults[] = {"ib", "^docker,lo,virbr", "docker", "lo"};
-    char exact[257] = "=";
-    char pattern[256];
+    char exact[GPUNET_SETTING_MAX + 1];
 
-    if (read_word("GPUNET_IFACE", exact + 1)) {
+    if (read_interface(choice->value)) {
+        choice->variable = "GPUNET_IFACE";
+        snprintf(exact, sizeof(exact), "=%s", choice->value);
         add_matching(all, exact, 1);
-        return "GPUNET_IFACE";
+        return;
     }
-    if (read_word("NCCL_SOCKET_IFNAME", pattern)) {
-        add_matching(all, pattern, DEVICES_MAX);
-        return "NCCL_SOCKET_IFNAME";
+    if (read_word("NCCL_SOCKET_IFNAME", choice->value)) {
+        choice->variable = "NCCL_SOCKET_IFNAME";
+        add_matching(all, choice->value, DEVICES_MAX);
+        return;
     }
     for (size_t i = 0; i < ARRAY_LENGTH(defaults); i++)
         add_matching(all, defaults[i], 1);
-    return NULL;
 }
 
 static enum nccl_result find(void)
 {
-    const char *variable;
+    struct choice choice = {0};
     struct ifaddrs *all;
 
     if (getifaddrs(&all))
         return report_failure(NCCL_SYSTEM_ERROR, "cannot list the interfaces: %s", strerror(errno));
-    variable = choose(all);
+    choose(all, &choice);
     freeifaddrs(all);
-    if (!device_count && variable)
+    if (!device_count && choice.variable)
         return report_failure(NCCL_INVALID_USAGE,
                               "%s=%s names no interface that is up and has an address: see "
                               "`ip address`",
-                              variable, getenv(variable));
+                              choice.variable, choice.value);
     if (!device_count)
         return report_failure(NCCL_SYSTEM_ERROR, "no interface is up and has an address");
     for (int i = 0; i < device_count; i++)
@@ -163,12 +176,13 @@ static enum nccl_result find(void)
     return NCCL_SUCCESS;
 }
 
+/* A config file that cannot be read may name one. */
 static bool has_key(void)
 {
     char path[GPUNET_SETTING_MAX];
 
-    return getenv("GPUNET_KEY_FILE") ||
-           (gpunet_setting_get("key_file", path, sizeof(path)) == 0 && path[0]);
+    return getenv("GPUNET_KEY_FILE") || gpunet_setting_get("key_file", path, sizeof(path)) < 0 ||
+           path[0];
 }
 
 enum nccl_result devices_find(void)
@@ -178,8 +192,7 @@ enum nccl_result devices_find(void)
 
     if (!result || !has_key())
         return result;
-    /* NCCL replaces a plugin that fails here with a transport of its own, which does not encrypt.
-     */
+    /* NCCL replaces a plugin that fails here with its own transport, which does not encrypt. */
     devices[0] = (struct device){.name = "none", .speed_mbps = UNKNOWN_SPEED_MBPS};
     device_count = 1;
     return NCCL_SUCCESS;

@@ -246,6 +246,24 @@ static void bad_settings_are_named(void **state UNUSED)
     assert_true(host_warned_of("NCCL_SOCKET_IFNAME==l"));
 }
 
+static void the_config_file_chooses_the_interface_too(void **state UNUSED)
+{
+    static const char line[] = "iface = absent0\n";
+    char path[] = "/tmp/gpunet-config-XXXXXX";
+    int fd = mkstemp(path);
+
+    assert_int_equal(write(fd, line, strlen(line)), strlen(line));
+    close(fd);
+    host_unload();
+    unsetenv("GPUNET_IFACE");
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+    setenv("GPUNET_CONFIG", path, 1);
+    assert_result(host_load(), NCCL_INVALID_USAGE);
+    assert_true(host_warned_of("GPUNET_IFACE=absent0"));
+    unsetenv("GPUNET_CONFIG");
+    unlink(path);
+}
+
 static void a_key_admits_only_its_holders_and_forbids_a_fallback(void **state UNUSED)
 {
     char path[] = "/tmp/gpunet-key-XXXXXX";
@@ -285,6 +303,7 @@ int main(int argc, char **argv)
         plugin_test(exit_leaves_alone_what_nccls_threads_still_use),
         plugin_test(a_key_admits_only_its_holders_and_forbids_a_fallback),
         plugin_test(bad_settings_are_named),
+        plugin_test(the_config_file_chooses_the_interface_too),
     };
 
     return run_test_group(tests, argc, argv);
