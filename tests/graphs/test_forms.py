@@ -194,7 +194,7 @@ FEATURE_FORMS = {
     "R": table('"V1" "V2" "V3" "V4"\n', " ", ids=[f'"{i}"' for i in range(NODES)]),
     "ids with no header": table(separator="\t", ids=range(NODES), order=ORDER),
     "decimal commas": table("Features\n\na;b;c;d\n", ";").replace(".", ","),
-    "decimal commas and tabs": table(separator="\t").replace(".", ","),
+    "decimal commas and tabs": table(separator="\t").replace(".", ",").replace("\n", "0\n"),
     "gzip": gzip.compress(table("\ufeff").replace("\n", "\r\n").encode()),
 }
 
@@ -387,13 +387,14 @@ REFUSED = {
     "row 5, column 0 is NaN": {"features": saved(np.save, np.where(X[5, 0] == X, np.nan, X))},
     "features line 3: field 2 is missing": {"features": table().replace(str(X[2, 1]), "")},
     'features line 4: field 3 is "n/a"': {"features": table().replace(str(X[3, 2]), "n/a")},
-    "features line 2: numbers have both": {"features": '"1,234",5\n7.5,2.5\n', "edges": "0 1\n"},
+    "features line 2: numbers have both": {"features": '"1,23",5\n7.5,2.5\n', "edges": "0 1\n"},
     'features line 3: field 1 is "#N/A"': {"features": table().replace(str(X[2, 0]), "#N/A")},
     'labels line 12: the label "l" is a word': {"labels": "2\n10\n" * 5 + "2\nl\n"},
     "edges is empty": {"edges": ""},
-    'features line 13: "Total" follows numbers': {
+    'features line 13: "Total" ends the table': {
         "features": table(ids=range(NODES)) + "Total,1,2,3,4"
     },
+    'features line 13: "TOTAL" ends the table': {"features": table(ids=WORD_IDS) + "TOTAL,1,2,3,4"},
     "features line 13: expected 4 fields": {"features": table() + "1.5,2.5\n"},
     'features line 13: the id "4" is in line 5 too': {
         "features": table(ids=range(NODES), order=[*range(NODES), 4])
@@ -413,3 +414,57 @@ def test_a_bad_file_is_refused_with_its_place_and_cause(load, message):
 
 def test_a_graph_may_have_no_edges(load):
     assert load(edges="source,target\n").edges == load(edges="# none").edges == []
+
+
+@pytest.mark.parametrize(
+    ("mark", "text"),
+    [
+        ("comma", 'id,a,b\n0,12,"56,375"\n1,"-1,234,567","5,439.5"\n'),
+        ("comma", "0\t12\t56,375\n1\t-1,234,567\t5,439.5\n"),
+        ("point", "id;a;b\n0;12;56.375\n1;-1.234.567;5.439,5\n"),
+    ],
+)
+def test_thousands_are_not_taken_for_fractions(load, mark, text):
+    options, files = ("--id-column=yes", "--label-column=no"), {"features": text, "edges": "0 1"}
+    assert f'375" could separate thousands: add --thousands {mark}' in load(*options, **files)
+    store = load(*options, f"--thousands={mark}", **files)
+    assert store.features.tolist() == [[12, 56375], [-1234567, 5439.5]]
+
+
+def test_three_decimals_are_a_fraction_if_another_number_or_the_user_says_so(load):
+    for last, options in (("0,5", ()), ("2,500", ("--thousands=none",))):
+        store = load(*options, features=f"1,125\t3,250\n{last}\t4,750\n", edges="0 1")
+        assert store.features.tolist() == [[1.125, 3.25], [float(last.replace(",", ".")), 4.75]]
+
+
+def test_a_line_of_units_does_not_replace_the_header(load):
+    head = "id,a,b,c,d,label\n,-,kg,m,s,-\n"
+    check(load(features=table(head, ids=range(NODES), labels=Y, order=ORDER)), labels=Y)
+
+
+@pytest.mark.parametrize(
+    ("option", "text", "notice"),
+    [
+        ("--hold-out", "", "list names no node"),
+        ("--labels", "id,label\n", "list gives no node a label"),
+        (
+            "--labels",
+            "0,cat\n1,dog\n2,Cat\n",
+            '3: the label "Cat" is another class than "cat"',
+        ),
+    ],
+)
+def test_a_likely_slip_gets_a_notice(load, tmp_path, option, text, notice):
+    load()
+    (tmp_path / "list").write_text(text)
+    command = [
+        TOOL,
+        "import",
+        "--edges=edges",
+        "--features=features",
+        "-o",
+        "store",
+        option,
+        "list",
+    ]
+    assert notice in subprocess.check_output(command, cwd=tmp_path, text=True)

@@ -38,6 +38,18 @@ static int parse_edge_layout(const char *text, enum edge_layout *layout)
     return 0;
 }
 
+static int parse_thousands(const char *text, enum thousands *thousands)
+{
+    static const char *const words[] = {"auto", "none", "comma", "point"};
+    int index = find_word(text, words, ARRAY_LENGTH(words));
+
+    if (index < 0)
+        return error_set(-EINVAL, "--thousands \"%s\" is not valid: expected comma, point or none",
+                         text);
+    *thousands = (enum thousands)index;
+    return 0;
+}
+
 int parse_reader_arguments(const struct reader_arguments *given, enum choice *edge_header,
                            enum edge_layout *edge_layout, struct features_options *features)
 {
@@ -45,7 +57,8 @@ int parse_reader_arguments(const struct reader_arguments *given, enum choice *ed
         parse_edge_layout(given->edge_layout, edge_layout) < 0 ||
         parse_choice("feature-header", given->feature_header, &features->header) < 0 ||
         parse_choice("id-column", given->id_column, &features->id_column) < 0 ||
-        parse_choice("label-column", given->label_column, &features->label_column) < 0)
+        parse_choice("label-column", given->label_column, &features->label_column) < 0 ||
+        parse_thousands(given->thousands, &features->thousands) < 0)
         return -EINVAL;
     return 0;
 }

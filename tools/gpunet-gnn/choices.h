@@ -11,6 +11,7 @@ struct reader_arguments {
     const char *feature_header;
     const char *id_column;
     const char *label_column;
+    const char *thousands;
 };
 
 /* clang-format off */
@@ -24,7 +25,9 @@ struct reader_arguments {
     {"id-column", 0, OPTION_TEXT, &(given)->id_column, "yes|no",                                   \
      .help = "whether their first column holds ids"},                                              \
     {"label-column", 0, OPTION_TEXT, &(given)->label_column, "yes|no",                             \
-     .help = "whether their last column holds labels"}
+     .help = "whether their last column holds labels"},                                            \
+    {"thousands", 0, OPTION_TEXT, &(given)->thousands, "MARK",                                     \
+     .help = "what separates thousands in them: comma, point or none"}
 /* clang-format on */
 
 int parse_choice(const char *option, const char *text, enum choice *choice);

@@ -91,6 +91,32 @@ static void report_left_out(const struct importer *importer)
         report_line("  edge weights and further columns are not used");
 }
 
+static bool has_a_label(const struct importer *importer)
+{
+    for (uint32_t node = 0; node < importer->nodes.rows; node++) {
+        if (importer->classes[node] != STORE_NO_LABEL)
+            return true;
+    }
+    return false;
+}
+
+/* What may be meant, and more often is a slip. */
+static void report_oddities(const struct importer *importer)
+{
+    const struct import_request *request = importer->request;
+    const struct names *labels = importer->labels_with_twins;
+
+    if (request->hold_out && importer->store.held_out == 0)
+        report_notice("%s names no node, so none is held out", request->hold_out);
+    if (request->labels && !has_a_label(importer))
+        report_notice("%s gives no node a label", request->labels);
+    if (labels)
+        report_notice("%s %s %" PRIu64 ": the label \"%.*s\" is another class than \"%.*s\"",
+                      labels->file, labels->unit, labels->places[importer->twins[1]],
+                      TOKEN_SHOWN(names_at(labels, importer->twins[1])),
+                      TOKEN_SHOWN(names_at(labels, importer->twins[0])));
+}
+
 static void report_doubt(const struct edge_reader *reader)
 {
     if (reader->doubtful_line)
@@ -115,6 +141,7 @@ int command_import(int argc, char **argv)
     if (result == 0) {
         describe_store(&importer.store, given.out);
         report_left_out(&importer);
+        report_oddities(&importer);
     }
     importer_free(&importer);
     return result;

@@ -166,6 +166,8 @@ static int number_labels(struct importer *importer)
     int result =
         classes && importer->classes ? labels_classify(values, classes) : no_memory(importer);
 
+    if (result == 0 && labels_find_twins(values, classes, importer->twins))
+        importer->labels_with_twins = values;
     for (uint32_t node = 0; result == 0 && node < nodes->rows; node++)
         importer->classes[node] = STORE_NO_LABEL;
     for (uint32_t i = 0; result == 0 && i < values->count; i++) {

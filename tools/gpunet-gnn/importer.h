@@ -37,6 +37,8 @@ struct importer {
     uint32_t *label_keys;
     uint32_t *hold_out_keys;
     int32_t *classes;
+    const struct names *labels_with_twins; /* or null; `twins` are places in it */
+    uint32_t twins[2];
 };
 
 /* Reads all but the features' values into `store`. Free the importer after a failure too. */

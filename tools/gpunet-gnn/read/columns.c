@@ -164,8 +164,14 @@ static int ask(const struct columns *columns, const char *question, const char *
 
 static bool ends_in_totals(const struct names *column)
 {
-    return column->count > 2 && !token_is_number(names_at(column, column->count - 1)) &&
-           take_census(column).words == 1;
+    static const char *const words[] = {"total", "totals", "grandtotal", NULL};
+
+    if (column->count <= 2)
+        return false;
+
+    struct token last = names_at(column, column->count - 1);
+
+    return token_is_any(last, words) || (!token_is_number(last) && take_census(column).words == 1);
 }
 
 /* Ids that are nearly all different count as ids, so that a repeated one is reported. */
@@ -176,7 +182,7 @@ int columns_has_ids(struct columns *columns, enum choice choice, bool *has_ids)
     if (choice == CHOICE_AUTO && ends_in_totals(first))
         return names_fail(
             first, first->count - 1,
-            "\"%.*s\" follows numbers: remove the line if it holds totals, or add --id-column yes",
+            "\"%.*s\" ends the table: remove the line if it holds totals, or add --id-column yes",
             TOKEN_SHOWN(names_at(first, first->count - 1)));
     *has_ids = choice == CHOICE_YES ||
                (choice == CHOICE_AUTO && columns->first_heading == HEADING_SPECIAL);

@@ -5,11 +5,19 @@
 #include "read/names.h"
 #include "read/records.h"
 
+enum thousands {
+    THOUSANDS_AUTO,
+    THOUSANDS_NONE,
+    THOUSANDS_COMMA,
+    THOUSANDS_POINT,
+};
+
 /* What the user said about a text file. */
 struct features_options {
     enum choice header;
     enum choice id_column;
     enum choice label_column;
+    enum thousands thousands;
 };
 
 struct features {

@@ -1,6 +1,8 @@
 /* Features as text. One pass finds the rows and the kinds of column; a row is parsed when read. */
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -102,6 +104,8 @@ static int is_preamble(struct records *records, enum choice header, bool have_he
 static int read_preamble(struct records *records, enum choice choice, struct columns *columns,
                          struct records_place *header)
 {
+    bool heads_ids = false;
+
     for (int i = 0; i < RECORDS_PREAMBLE_MAX; i++) {
         struct records_place start = records->next;
         bool preamble = false;
@@ -122,6 +126,10 @@ static int read_preamble(struct records *records, enum choice choice, struct col
             records_seek(records, start);
             return 0;
         }
+        /* A line of units has none under the ids. */
+        if (heads_ids && records->fields[0].length == 0)
+            continue;
+        heads_ids = records->fields[0].length > 0 && token_names_ids(records->fields[0]);
         *header = records->place;
         columns_read_header(columns, records);
     }
@@ -142,11 +150,54 @@ static int add_place(struct features *features, size_t row)
     return 0;
 }
 
+/* "1,234" is in doubt unless another number, such as "0,5", shows that the mark is decimal. */
+struct doubt {
+    char mark;     /* 0 once it is settled */
+    uint64_t line; /* of the first such number */
+    char number[32];
+};
+
+static void weigh_marks(struct doubt *doubt, const struct records *records)
+{
+    for (size_t i = 0; doubt->mark && i < records->count; i++) {
+        struct token field = records->fields[i];
+
+        if (field.length < 2 || !memchr(field.text, doubt->mark, field.length))
+            continue;
+        if (!token_has_thousands(field, doubt->mark)) {
+            if (token_is_number(field))
+                *doubt = (struct doubt){0};
+        } else if (!doubt->line) {
+            doubt->line = records->place.line;
+            snprintf(doubt->number, sizeof(doubt->number), "%.*s", TOKEN_SHOWN(field));
+        }
+    }
+}
+
+/* Semicolons separate fields where the comma is decimal, and there a point marks thousands. */
+static char doubtful_mark(const struct records *records, enum thousands thousands)
+{
+    if (thousands != THOUSANDS_AUTO)
+        return 0;
+    return records->separator == ';' ? '.' : ',';
+}
+
+static int refuse_doubt(const struct doubt *doubt, const char *file)
+{
+    const char *mark = doubt->mark == ',' ? "comma" : "point";
+
+    return error_set(-EINVAL,
+                     "%s line %" PRIu64 ": the %s in \"%s\" could separate thousands: add "
+                     "--thousands %s, or --thousands none",
+                     file, doubt->line, mark, doubt->number, mark);
+}
+
 /* A row may lack its last field, if that turns out to be a label. */
 static int survey_rows(struct features *features, struct columns *columns,
-                       struct records_place header)
+                       struct records_place header, enum thousands thousands)
 {
     struct records *records = &features->records;
+    struct doubt doubt = {.mark = doubtful_mark(records, thousands)};
     int result;
 
     while ((result = records_next(records)) > 0) {
@@ -155,13 +206,14 @@ static int survey_rows(struct features *features, struct columns *columns,
         if (records->count > columns->count || records->count + 1 < columns->count)
             return records_fail(records, "expected %zu fields, as on most lines, and found %zu",
                                 columns->count, records->count);
+        weigh_marks(&doubt, records);
         result = add_place(features, columns->first.count);
         if (result == 0)
             result = columns_add_row(columns, records);
         if (result < 0)
             break;
     }
-    return result;
+    return result == 0 && doubt.line ? refuse_doubt(&doubt, features->content.name) : result;
 }
 
 static int read_text_row(struct features *features, uint32_t row, float *to)
@@ -188,8 +240,8 @@ static int read_text_row(struct features *features, uint32_t row, float *to)
         *to++ = (float)value;
     }
     if (features->has_points && features->has_commas)
-        return records_fail(records, "numbers have both points and commas: save them with no "
-                                     "separator for thousands");
+        return records_fail(records, "numbers have both points and commas: --thousands names the "
+                                     "one that separates thousands");
     return result < 0 ? result : 0;
 }
 
@@ -223,11 +275,13 @@ static int take_columns(struct features *features, struct columns *columns,
 
 int features_open_text(struct features *features, const struct features_options *options)
 {
+    static const char marks[] = {[THOUSANDS_COMMA] = ',', [THOUSANDS_POINT] = '.'};
     struct records_place header = {0};
     struct columns columns = {0};
     int result = records_open(&features->records, &features->content, false);
 
     progress_begin("reading features");
+    features->records.thousands = marks[options->thousands];
     names_begin(&columns.first, features->content.name, "line");
     names_begin(&columns.last, features->content.name, "line");
     columns.count = features->records.width;
@@ -235,7 +289,7 @@ int features_open_text(struct features *features, const struct features_options 
     if (result == 0)
         result = read_preamble(&features->records, options->header, &columns, &header);
     if (result == 0)
-        result = survey_rows(features, &columns, header);
+        result = survey_rows(features, &columns, header, options->thousands);
     if (result == 0)
         result = take_columns(features, &columns, options);
     features->ids = columns.first;

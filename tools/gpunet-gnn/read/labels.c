@@ -4,12 +4,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/error.h"
 #include "gnn/store.h"
 #include "read/records.h"
 
 #define STRAY_WORDS_ONE_IN 10
+#define TWINS_CLASSES_MAX 1024
 
 static int from_one_hot(struct names *names, const struct values *values)
 {
@@ -196,6 +198,34 @@ static bool is_missing(struct token label)
 static int by_name(const void *a, const void *b, void *ids)
 {
     return ids_compare(ids, *(const uint32_t *)a, *(const uint32_t *)b);
+}
+
+static bool look_alike(struct token a, struct token b)
+{
+    a.length -= a.text[a.length - 1] == '.';
+    b.length -= b.text[b.length - 1] == '.';
+    return a.length == b.length && strncasecmp(a.text, b.text, a.length) == 0;
+}
+
+bool labels_find_twins(const struct names *values, const int32_t *classes, uint32_t twins[2])
+{
+    uint32_t firsts[TWINS_CLASSES_MAX];
+    bool is_seen[TWINS_CLASSES_MAX] = {0};
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < values->count; i++) {
+        if (classes[i] < 0 || classes[i] >= TWINS_CLASSES_MAX || is_seen[classes[i]])
+            continue;
+        for (uint32_t j = 0; j < count; j++) {
+            twins[0] = firsts[j];
+            twins[1] = i;
+            if (look_alike(names_at(values, firsts[j]), names_at(values, i)))
+                return true;
+        }
+        is_seen[classes[i]] = true;
+        firsts[count++] = i;
+    }
+    return false;
 }
 
 static int classify_words(const struct names *values, int32_t *classes)

@@ -20,4 +20,7 @@ void labels_free(struct labels *labels);
  */
 int labels_classify(const struct names *values, int32_t *classes);
 
+/* Finds two labels of different classes that differ only in case or in a full stop. */
+bool labels_find_twins(const struct names *values, const int32_t *classes, uint32_t twins[2]);
+
 #endif

@@ -16,7 +16,7 @@
 struct line {
     const char *at;
     const char *end;
-    char *unquoted; /* room for what is left of the line */
+    char *unquoted; /* room for twice what is left of the line */
 };
 
 static bool is_line_end(char letter)
@@ -104,6 +104,19 @@ static struct token trim(const struct records *records, struct token field)
     return field;
 }
 
+static struct token drop_thousands(char mark, struct line *line, struct token field)
+{
+    const char *start = line->unquoted;
+
+    if (!mark || !token_has_thousands(field, mark))
+        return field;
+    for (size_t i = 0; i < field.length; i++) {
+        if (field.text[i] != mark)
+            *line->unquoted++ = field.text[i];
+    }
+    return (struct token){start, (size_t)(line->unquoted - start)};
+}
+
 static int add_field(struct records *records, struct token field)
 {
     if (records->count == records->capacity) {
@@ -115,7 +128,7 @@ static int add_field(struct records *records, struct token field)
         records->fields = fields;
         records->capacity = capacity;
     }
-    records->fields[records->count++] = trim(records, field);
+    records->fields[records->count++] = field;
     return 0;
 }
 
@@ -147,7 +160,7 @@ static int split(struct records *records, struct line *line)
 
         if ((*line->at != '"' && *line->at != '\'') || !read_quoted(records, line, &field))
             field = read_plain(records, line);
-        result = add_field(records, field);
+        result = add_field(records, drop_thousands(records->thousands, line, trim(records, field)));
         line->at += line->at < line->end && *line->at == records->separator;
         skip_blanks(records, line);
     }
@@ -189,10 +202,10 @@ static int take_line(struct records *records, struct line *line)
         content_release(content);
         progress_show(end, content->bytes);
     }
-    if (length >= records->unquoted_capacity) {
+    if (2 * length >= records->unquoted_capacity) {
         free(records->unquoted);
-        records->unquoted = malloc(2 * length + 1);
-        records->unquoted_capacity = records->unquoted ? 2 * length + 1 : 0;
+        records->unquoted = malloc(4 * length + 1);
+        records->unquoted_capacity = records->unquoted ? 4 * length + 1 : 0;
     }
     line->unquoted = records->unquoted;
     return line->unquoted ? 0 : error_set(-ENOMEM, "out of memory for a line of %s", content->name);

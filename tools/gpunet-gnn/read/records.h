@@ -19,6 +19,7 @@ struct records_place {
 struct records {
     const struct content *content;
     char separator; /* a space stands for any run of blanks */
+    char thousands; /* if set, it is dropped from numbers */
     size_t width;   /* the usual number of fields */
 
     /* The latest record. Empty fields at its end are left out. */

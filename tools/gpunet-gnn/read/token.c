@@ -37,6 +37,32 @@ bool token_real(struct token token, double *value)
     return *value != 0 || strcasecmp(text, "false") == 0;
 }
 
+static size_t count_digits(struct token token, size_t from)
+{
+    size_t at = from;
+
+    while (at < token.length && isdigit((unsigned char)token.text[at]))
+        at++;
+    return at - from;
+}
+
+bool token_has_thousands(struct token token, char mark)
+{
+    size_t start = token.length && (*token.text == '-' || *token.text == '+');
+    size_t leading = count_digits(token, start);
+    size_t at = start + leading;
+
+    if (leading == 0 || leading > 3 || token.text[start] == '0')
+        return false;
+    while (at < token.length && token.text[at] == mark && count_digits(token, at + 1) == 3)
+        at += 4;
+    if (at == start + leading)
+        return false;
+    if (at < token.length && token.text[at] == (mark == ',' ? '.' : ','))
+        at += 1 + count_digits(token, at + 1);
+    return at == token.length;
+}
+
 bool token_is_number(struct token token)
 {
     double value;

@@ -27,6 +27,9 @@ static inline bool token_integer(struct token token, int64_t *value)
 /* Takes a decimal comma too, and "true" and "false". The value may be infinite or NaN. */
 bool token_real(struct token token, double *value);
 
+/* Whether it is a number whose thousands `mark` could separate: "1,234" or "-12,345,678.9". */
+bool token_has_thousands(struct token token, char mark);
+
 bool token_is_number(struct token token);
 bool token_equals(struct token token, struct token other);
 
