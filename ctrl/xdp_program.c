@@ -5,7 +5,6 @@
 #include <linux/if_link.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #include <xdp/libxdp.h>
@@ -13,6 +12,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "bpf/steer.h"
 #include "ctrl/xdp_token.h"
 #include "io/xdp_socket.h"
@@ -114,17 +114,11 @@ static void *run_errand(void *context)
  */
 static int run_apart(struct errand *errand)
 {
-    sigset_t all;
-    sigset_t saved;
     pthread_t thread;
-    int error;
+    int error = thread_start(&thread, run_errand, errand);
 
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
-    error = pthread_create(&thread, NULL, run_errand, errand);
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
     if (error)
-        return error_set(-error, "cannot start a thread (%s): raise 'ulimit -u'", strerror(error));
+        return error;
     pthread_join(thread, NULL);
     return errand->result < 0 ? error_set(errand->result, "%s", errand->error_text)
                               : errand->result;

@@ -3,6 +3,7 @@ library_sources += files(
   'base/error.c',
   'base/fork.c',
   'base/log.c',
+  'base/thread.c',
   'base/timers.c',
   'core/ack.c',
   'core/admission.c',

@@ -30,4 +30,12 @@ static inline struct timespec clock_timespec(uint64_t ns)
     return (struct timespec){.tv_sec = (time_t)(ns / SECOND), .tv_nsec = (long)(ns % SECOND)};
 }
 
+/* A signal may cut it short. */
+static inline void clock_sleep_ns(uint64_t ns)
+{
+    struct timespec time = clock_timespec(ns);
+
+    nanosleep(&time, NULL);
+}
+
 #endif

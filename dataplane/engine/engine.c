@@ -1,7 +1,6 @@
 /* Who runs the loop: the engine's thread, or a waiting caller that has taken over from it. */
 #include <errno.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
@@ -9,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/thread.h"
 #include "engine/loop.h"
 
 /*
@@ -246,13 +246,10 @@ static void *run_thread(void *argument)
     return NULL;
 }
 
-/* The thread takes no signal that is meant for the application. */
 static int start_thread(struct engine *engine)
 {
     int cpu = engine->config.cpu;
     pthread_attr_t attributes;
-    sigset_t all;
-    sigset_t before;
     cpu_set_t cpus;
     int error;
 
@@ -262,14 +259,11 @@ static int start_thread(struct engine *engine)
         CPU_SET(cpu, &cpus);
         pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
     }
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    error = pthread_create(&engine->thread, &attributes, run_thread, engine);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    error = thread_start_with(&attributes, &engine->thread, run_thread, engine);
     pthread_attr_destroy(&attributes);
-    if (error == EINVAL && cpu >= 0)
+    if (error == -EINVAL && cpu >= 0)
         return error_set(-EINVAL, "GPUNET_CPU=%d: this process may not run on that CPU", cpu);
-    return error ? error_set(-error, "cannot start the engine's thread: %s", strerror(error)) : 0;
+    return error;
 }
 
 static void free_engine(struct engine *engine)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "coll/parcels.h"
 #include "ctrl/settings.h"
 
@@ -234,13 +235,6 @@ void courier_abort(struct courier *courier, const char *reason)
         shm_link_abort(courier->neighbours[i].link, reason);
 }
 
-static void nap(void)
-{
-    struct timespec time = clock_timespec(WATCH_MAX_NS);
-
-    nanosleep(&time, NULL);
-}
-
 void courier_deliver(struct courier *courier)
 {
     uint64_t moved_ns = clock_now_ns();
@@ -262,7 +256,7 @@ void courier_deliver(struct courier *courier)
                 error_set(-ETIMEDOUT,
                           "rank %d closed with messages that were not received within %.1f s",
                           courier->group->rank, (double)courier->patience_ns / SECOND));
-        nap();
+        clock_sleep_ns(WATCH_MAX_NS);
     }
 }
 
@@ -270,7 +264,7 @@ static bool await_held(struct courier *courier, uint64_t deadline_ns)
 {
     for (parcels_release_held(courier); courier->parcels > 0 && clock_now_ns() < deadline_ns;
          parcels_release_held(courier))
-        nap();
+        clock_sleep_ns(WATCH_MAX_NS);
     return courier->parcels == 0;
 }
 
@@ -302,11 +296,7 @@ static void destroy_later(struct courier *courier)
         neighbour->owns_socket = true;
         courier->group->peers[neighbour->rank].sockets[CHANNEL_TRANSFERS] = NULL;
     }
-    pthread_t thread;
-
-    if (thread_start(&thread, destroy_when_free, courier) == 0)
-        pthread_detach(thread);
-    else
+    if (thread_start_detached(destroy_when_free, courier) < 0)
         destroy_when_free(courier);
 }
 

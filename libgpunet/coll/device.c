@@ -307,19 +307,12 @@ void device_patrol(void *device)
         patrolled->death = result;
 }
 
-static void nap(uint64_t ns)
-{
-    struct timespec time = clock_timespec(ns);
-
-    nanosleep(&time, NULL);
-}
-
 void device_await_all(struct gpunet_group *group)
 {
     for (struct device *device = group->devices; device; device = device->next) {
         while (!group->failure && !device->death && read_done(device) < device->enqueued) {
             device_patrol(device);
-            nap(MILLISECOND);
+            clock_sleep_ns(MILLISECOND);
         }
     }
 }
@@ -347,7 +340,7 @@ int device_pause(struct gpunet_group *group, const struct device_share *share,
     if (now_ns - patience->since_ns < SPIN_NS)
         sched_yield();
     else
-        nap(clamp_u64((now_ns - patience->since_ns) / 64, NAP_NS_MIN, NAP_NS_MAX));
+        clock_sleep_ns(clamp_u64((now_ns - patience->since_ns) / 64, NAP_NS_MIN, NAP_NS_MAX));
     return group_failure(group);
 }
 
@@ -371,6 +364,6 @@ int device_finish(struct gpunet_group *group, const struct device_share *share)
         group->grace_deadline_ns = clock_now_ns() + GRACE_NS;
     while (device_turns_done(share) <= share->turns && !share->device->death &&
            clock_now_ns() < group->grace_deadline_ns)
-        nap(NAP_NS_MAX);
+        clock_sleep_ns(NAP_NS_MAX);
     return status;
 }

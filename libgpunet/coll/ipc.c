@@ -104,7 +104,6 @@ static bool has_spoken(const struct ipc *ipc, const struct neighbour *neighbour)
 static void introduce(struct ipc *ipc, const struct ipc_arena *arena)
 {
     uint64_t deadline_ns = clock_now_ns() + INTRODUCTION_NS;
-    struct timespec nap = clock_timespec(INTRODUCTION_NAP_NS);
 
     ipc->arena = arena;
     for (struct neighbour *neighbour = ipc->begin; neighbour < ipc->end; neighbour++) {
@@ -115,7 +114,7 @@ static void introduce(struct ipc *ipc, const struct ipc_arena *arena)
     }
     for (struct neighbour *neighbour = ipc->begin; neighbour < ipc->end; neighbour++) {
         while (neighbour->link && !has_spoken(ipc, neighbour) && clock_now_ns() < deadline_ns)
-            nanosleep(&nap, NULL);
+            clock_sleep_ns(INTRODUCTION_NAP_NS);
     }
 }
 

@@ -144,7 +144,6 @@ int rendezvous_follow(struct rendezvous *rendezvous, const char *address)
     const struct gpunet_group *group = rendezvous->group;
 
     for (uint64_t retry_ns = RETRY_NS_MIN;; retry_ns = min_u64(2 * retry_ns, RETRY_NS_MAX)) {
-        struct timespec pause = clock_timespec(retry_ns);
         bool is_final;
         int status = attempt(rendezvous, address, &is_final);
 
@@ -160,6 +159,6 @@ int rendezvous_follow(struct rendezvous *rendezvous, const char *address)
                              "process is rank %d (%s)",
                              group->rank, group->join_timeout_ms / 1000.0, group->rank,
                              error_text());
-        nanosleep(&pause, NULL);
+        clock_sleep_ns(retry_ns);
     }
 }

@@ -1,9 +1,6 @@
 #include "coll/worker.h"
 
-#include <signal.h>
-#include <string.h>
-
-#include "base/error.h"
+#include "base/thread.h"
 
 void worker_init(struct worker *worker)
 {
@@ -36,19 +33,6 @@ static void *serve(void *worker)
         worker_leave(worker);
     }
     return NULL;
-}
-
-int thread_start(pthread_t *thread, void *(*run)(void *), void *context)
-{
-    sigset_t all;
-    sigset_t before;
-    int error;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    error = pthread_create(thread, NULL, run, context);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error ? error_set(-error, "cannot start a thread: %s", strerror(error)) : 0;
 }
 
 int worker_queue(struct worker *worker, struct work *work)

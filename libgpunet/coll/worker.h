@@ -36,7 +36,4 @@ int worker_queue(struct worker *worker, struct work *work);
 bool worker_try_enter(struct worker *worker);
 void worker_leave(struct worker *worker);
 
-/* Starts a thread that takes no signals: the application's are for its own threads. */
-int thread_start(pthread_t *thread, void *(*run)(void *), void *context);
-
 #endif

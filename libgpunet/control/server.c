@@ -5,7 +5,6 @@
 #include <gpunet/control.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/thread.h"
 #include "control/answer.h"
 #include "control/request.h"
 #include "ctrl/runtime.h"
@@ -176,21 +176,12 @@ static void *run(void *unused UNUSED)
     return NULL;
 }
 
-/* The application's signals must never be delivered here. */
 static int start_thread(void)
 {
-    sigset_t all;
-    sigset_t before;
-    int error;
-
     server.stop = eventfd(0, EFD_CLOEXEC);
     if (server.stop < 0)
         return error_set(-errno, "cannot make an eventfd: %s", strerror(errno));
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    error = pthread_create(&server.thread, NULL, run, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error ? error_set(-error, "cannot start a thread: %s", strerror(error)) : 0;
+    return thread_start(&server.thread, run, NULL);
 }
 
 static int start(void)

@@ -1,12 +1,12 @@
 #include "cuda/copier.h"
 
 #include <sched.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/thread.h"
 #include "cuda/ordered.h"
 
 /* A copy costs 8 us plus 19 us a MiB, so smaller ones wait for more unless the message ends. */
@@ -176,19 +176,7 @@ static void *run_copier(void *argument)
 
 int copier_start(struct staging_device *device)
 {
-    pthread_t thread;
-    sigset_t all;
-    sigset_t previous;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(&thread, NULL, run_copier, device);
-
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (error)
-        return error_set(-error, "cannot start the thread for GPU copies: %s", strerror(error));
-    pthread_detach(thread);
-    return 0;
+    return thread_start_detached(run_copier, device);
 }
 
 /* The submitter makes a send's first copy, so that a small one never waits for the thread. */

@@ -2,6 +2,7 @@
 #ifndef EMBED_RUNNERS_H
 #define EMBED_RUNNERS_H
 
+#include "base/thread.h"
 #include "coll/worker.h"
 
 /* Further calls wait their turn. */

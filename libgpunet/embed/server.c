@@ -4,7 +4,7 @@
 #include <sys/prctl.h>
 
 #include "base/clock.h"
-#include "coll/worker.h"
+#include "base/thread.h"
 #include "embed/answer.h"
 #include "embed/protocol.h"
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "socket/socket.h"
 
 /* The process may exit next, so close stays this long to repeat a CLOSE that was lost. */
@@ -64,11 +65,7 @@ static void *destroy_when_free(void *socket)
 /* A held operation may sit on a stream behind work that only this thread's next step releases. */
 static void destroy_later(struct gpunet_socket *socket)
 {
-    pthread_t thread;
-
-    if (pthread_create(&thread, NULL, destroy_when_free, socket) == 0)
-        pthread_detach(thread);
-    else
+    if (thread_start_detached(destroy_when_free, socket) < 0)
         socket_destroy(socket);
 }
 

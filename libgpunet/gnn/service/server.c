@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/list.h"
-#include "coll/worker.h"
+#include "base/thread.h"
 #include "gnn/engine.h"
 #include "gnn/service/protocol.h"
 
