@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/random.h"
 #include "coll/rendezvous.h"
 #include "ctrl/launcher.h"
@@ -18,6 +19,7 @@
 struct made_id {
     struct list link;
     struct gpunet_listener *door;
+    unsigned generation;
 };
 
 struct split_entry {
@@ -56,6 +58,7 @@ int gpunet_group_id_create(const char *host, char id[GPUNET_GROUP_ID_MAX])
         free(made);
         return status;
     }
+    made->generation = fork_generation();
     snprintf(id, GPUNET_GROUP_ID_MAX, "%s", gpunet_listener_address(made->door));
     pthread_mutex_lock(&ids_lock);
     list_append(&ids, &made->link);
@@ -71,7 +74,8 @@ static struct gpunet_listener *take_door(const char *id)
     list_for_each(link, &ids) {
         struct made_id *made = container_of(link, struct made_id, link);
 
-        if (strcmp(gpunet_listener_address(made->door), id) != 0)
+        if (fork_is_inherited(made->generation) ||
+            strcmp(gpunet_listener_address(made->door), id) != 0)
             continue;
         door = made->door;
         list_remove(link);
@@ -115,8 +119,8 @@ static int open_door(const struct gpunet_group *group, const char *address,
         status = gpunet_listen(port, &options, door);
     if (status == -EADDRINUSE)
         return error_set(status,
-                         "%s: another process is rank 0, or another job has the same port; "
-                         "give each its own (MASTER_PORT)",
+                         "%s: another process is rank 0 or made the id, or another job has the "
+                         "same port; give each its own (MASTER_PORT)",
                          error_text());
     return status;
 }

@@ -7,7 +7,7 @@
 
 #include "ranks.h"
 
-static char root[GPUNET_ADDRESS_MAX];
+static char root[GPUNET_GROUP_ID_MAX];
 static int store_fd;
 
 /* Holds the TCP port of the same number, as torchrun's store does. */
@@ -174,6 +174,26 @@ static void a_missing_rank_0_is_named(void **state UNUSED)
     run_processes(1, miss_the_root);
 }
 
+static void lead_with_the_id_of_the_parent(struct rank *self)
+{
+    struct gpunet_group_options options = {.size = sizeof(options), .join_timeout_ms = 1000};
+
+    assert_failure(gpunet_group_join_id(root, 0, 2, &options, &self->group), -EADDRINUSE,
+                   "made the id");
+}
+
+static void make_an_id_and_fork(struct rank *self UNUSED)
+{
+    succeed(gpunet_group_id_create("127.0.0.1", root));
+    run_processes(1, lead_with_the_id_of_the_parent);
+    gpunet_group_id_discard(root);
+}
+
+static void a_child_is_told_that_it_cannot_lead_with_its_parents_id(void **state UNUSED)
+{
+    run_processes(1, make_an_id_and_fork);
+}
+
 static void be_stray(struct rank *self)
 {
     struct gpunet_socket *silent;
@@ -293,6 +313,7 @@ int main(int argc, char **argv)
         JOIN_TEST(all_hear_of_differing_world_sizes),
         JOIN_TEST(the_least_patient_rank_still_hears_who_is_missing),
         JOIN_TEST(a_missing_rank_0_is_named),
+        JOIN_TEST(a_child_is_told_that_it_cannot_lead_with_its_parents_id),
         JOIN_TEST(stray_clients_are_told_so_and_do_no_harm),
         JOIN_TEST(sub_groups_follow_color_and_key_and_outlive_their_parent),
         JOIN_TEST(the_host_id_can_be_overridden),
