@@ -147,13 +147,20 @@ int call_add_terms(struct call *call, const struct gpunet_coll_options *options,
     return status < 0 ? status : check_codec(call);
 }
 
+int call_check_flags(uint32_t flags)
+{
+    uint32_t unknown = flags & ~(uint32_t)KNOWN_FLAGS;
+
+    return unknown ? error_set(-EINVAL, "unknown flags %#x", unknown) : 0;
+}
+
 int call_add_buffers(struct call *call, const struct gpunet_coll_options *options, int rank,
                      int size)
 {
-    int status;
+    int status = call_check_flags(options->flags);
 
-    if (options->flags & ~(uint32_t)KNOWN_FLAGS)
-        return error_set(-EINVAL, "unknown flags %#x", options->flags & ~(uint32_t)KNOWN_FLAGS);
+    if (status < 0)
+        return status;
     call->feedback = call->codec.error_feedback ? options->feedback : NULL;
     status = check_buffers(call, rank, size);
     return status < 0 ? status : find_memory(call, options->flags);

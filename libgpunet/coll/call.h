@@ -64,6 +64,9 @@ const char *call_kind_name(uint32_t kind);
 const char *call_reduction_name(uint32_t reduction);
 const char *call_algorithm_name(uint32_t algorithm);
 
+/* Refuses one that this version does not know, and sets the error text. */
+int call_check_flags(uint32_t flags);
+
 /*
  * These add the options to a call and check it, in this order, and set the error text. Whether the
  * first refuses depends only on what ranks must agree on, which it fills in even then.

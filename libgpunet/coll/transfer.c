@@ -163,6 +163,8 @@ static int check(struct gpunet_group *group, const struct gpunet_transfer *trans
 
     if (!group || (!transfers && count > 0))
         return error_set(-EINVAL, "the group or the array of transfers is a null pointer");
+    if (call_check_flags(options->flags) < 0)
+        return -EINVAL;
     if (codec_parse(options->codec, &codec) < 0 || codec.kind != CODEC_NONE)
         return error_set(-EINVAL, "transfers between two ranks take no codec");
     for (size_t i = 0; i < count; i++) {

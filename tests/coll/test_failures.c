@@ -139,6 +139,10 @@ static void pass_bad_buffers(struct rank *self)
         assert_failure(gpunet_allgather(group, data, data, SIZE_MAX / 2 + 2, GPUNET_U8, NULL),
                        -EINVAL, "larger than any buffer");
         assert_failure(gpunet_group_send(group, data, 8, 1, NULL), -EINVAL, "not a peer");
+        options = (struct gpunet_coll_options){.size = sizeof(options), .flags = 0x100};
+        assert_failure(sum_in_place(self, &area, 8, &options), -EINVAL, "unknown flags 0x100");
+        assert_failure(gpunet_group_send(group, data, 8, 0, &options), -EINVAL,
+                       "unknown flags 0x100");
     }
     area_destroy(&area);
     assert_group_works(self);
