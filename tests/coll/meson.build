@@ -20,6 +20,7 @@ coll_tests = {
   'join': ['host'],
   'keys': ['host', 'cuda'],
   'large': ['host'],
+  'mixtures': ['host', 'cuda'],
   'shm': ['host'],
   'streams': ['cuda'],
   'transfers': ['host', 'cuda', 'mixed'],
