@@ -133,7 +133,6 @@ static int read_entries(const char *name, json_t *header, uint64_t data_at, uint
     json_t *entry;
 
     file->tensors = calloc(json_object_size(header) + 1, sizeof(*file->tensors));
-    file->metadata = json_incref(json_object_get(header, "__metadata__"));
     json_object_del(header, "__metadata__");
     if (!file->tensors)
         return error_set(-ENOMEM, "out of memory for the header of %s", name);
@@ -176,7 +175,6 @@ void safetensors_free(struct safetensors *file)
     for (size_t i = 0; i < file->count; i++)
         free(file->tensors[i].name);
     free(file->tensors);
-    json_decref(file->metadata);
     *file = (struct safetensors){0};
 }
 
@@ -187,9 +185,4 @@ const struct array *safetensors_find(const struct safetensors *file, const char 
             return &file->tensors[i].array;
     }
     return NULL;
-}
-
-const char *safetensors_metadata(const struct safetensors *file, const char *key)
-{
-    return json_string_value(json_object_get(file->metadata, key));
 }

@@ -14,7 +14,6 @@ struct safetensors_entry {
 struct safetensors {
     struct safetensors_entry *tensors; /* in the order of their data, which does not overlap */
     size_t count;
-    struct json_t *metadata; /* an object of strings, or null */
 };
 
 bool safetensors_recognise(const uint8_t *head, size_t head_bytes);
@@ -27,8 +26,7 @@ int safetensors_parse(const char *name, const uint8_t *head, size_t head_bytes, 
                       struct safetensors *file);
 void safetensors_free(struct safetensors *file);
 
-/* These return null if the file has no such thing. */
+/* Null if the file has no such tensor. */
 const struct array *safetensors_find(const struct safetensors *file, const char *tensor);
-const char *safetensors_metadata(const struct safetensors *file, const char *key);
 
 #endif
