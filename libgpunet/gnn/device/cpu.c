@@ -7,7 +7,7 @@
 
 #define LANES 8
 #define LINE_FLOATS 16
-#define PREFETCH_ENTRIES 8
+#define PREFETCH_ENTRIES 16
 #define PREFETCH_FLOATS_MAX 256
 #define HEADS_AT_ONCE 16
 
