@@ -1,5 +1,4 @@
-/* Each rank reads an equal run of a file's rows, and making the table takes them to their owners.
- */
+/* Each rank reads an equal run of a file's rows, and making the table takes them to the owners. */
 #include <errno.h>
 #include <inttypes.h>
 
@@ -18,6 +17,7 @@ struct loading {
     uint64_t total_rows;
     uint64_t first_row;
     int64_t *ids;
+    int32_t *owners; /* of this rank's rows, if the caller's go by id */
     struct gpunet_rows rows;
 };
 
@@ -170,15 +170,47 @@ static int compare_files(const struct loading *loading)
     struct {
         uint64_t rows;
         uint64_t salt;
-    } own = {loading->total_rows, loading->saved.header.salt}, *all;
+        uint64_t has_owners;
+    } own = {loading->total_rows, loading->saved.header.salt, !!loading->given.owners}, *all;
     int status = team_gather(&loading->team, &own, sizeof(own), &all);
 
-    for (int rank = 1; rank < loading->team.size && status == 0; rank++)
+    for (int rank = 1; rank < loading->team.size && status == 0; rank++) {
         if (all[rank].rows != all[0].rows || all[rank].salt != all[0].salt)
             status = error_set(-EINVAL, "%s is not the same file on ranks 0 and %d",
                                loading->given.path, rank);
+        else if (all[rank].has_owners != all[0].has_owners)
+            status = error_set(-EINVAL, "only one of ranks 0 and %d gives owners", rank);
+    }
     free(all);
     return status;
+}
+
+static bool has_dense_ids(const struct loading *loading)
+{
+    for (uint64_t i = 0; i < loading->rows.count; i++)
+        if ((uint64_t)loading->ids[i] >= loading->total_rows)
+            return false;
+    return true;
+}
+
+/* A saved table's rows lie shard by shard, so if it is dense, the caller's owners go by id. */
+static int find_owners_by_id(struct loading *loading)
+{
+    const struct team *team = &loading->team;
+    bool is_dense = has_dense_ids(loading);
+    bool *all;
+    int status = team_gather(team, &is_dense, sizeof(is_dense), &all);
+
+    for (int rank = 0; rank < team->size && status == 0; rank++)
+        is_dense &= all[rank];
+    free(all);
+    if (status || !is_dense)
+        return status;
+    status = memory_allocate(&loading->owners, loading->rows.count, sizeof(int32_t), "owners");
+    for (uint64_t i = 0; i < loading->rows.count && status == 0; i++)
+        loading->owners[i] = loading->given.owners[loading->ids[i]];
+    loading->rows.owners = loading->owners;
+    return team_agree(team, status);
 }
 
 int gpunet_table_load(struct gpunet_group *group, const char *name,
@@ -190,6 +222,8 @@ int gpunet_table_load(struct gpunet_group *group, const char *name,
 
     if (status == 0)
         status = compare_files(&loading);
+    if (status == 0 && loading.saved.header.has_ids && loading.given.owners)
+        status = find_owners_by_id(&loading);
     if (status == 0)
         status = table_create(&loading.team, 0, name, &loading.rows, true, options, table);
     else
@@ -198,5 +232,6 @@ int gpunet_table_load(struct gpunet_group *group, const char *name,
     array_file_close(&loading.array);
     scratch_free(&loading.unconverted);
     free(loading.ids);
+    free(loading.owners);
     return status;
 }

@@ -52,6 +52,9 @@ static int parse_header(struct array_file *file, const uint8_t *head, size_t hea
 {
     struct safetensors all;
 
+    if (npy_recognise(head, head_bytes) && tensor)
+        return error_set(-ENOENT, "%s has no tensor \"%s\": a .npy file holds one, with no name",
+                         file->name, tensor);
     if (npy_recognise(head, head_bytes))
         return npy_parse(file->name, head, head_bytes, file_bytes, &file->array);
 
@@ -103,9 +106,6 @@ int array_file_open(struct array_file *file, const char *name, const char *tenso
         result = error_set(-EINVAL, "%s is not a regular file", name);
     else
         result = read_header(file, (uint64_t)status.st_size, tensor);
-    if (result == 0 && file->array.column_major && file->array.dimensions > 2)
-        result = error_set(-EINVAL, "%s has %u dimensions in Fortran order: reshape it to two",
-                           name, file->array.dimensions);
     if (result < 0)
         array_file_close(file);
     return result;
@@ -162,6 +162,18 @@ static int read_by_rows(const struct reading *reading, uint64_t first_row, uint6
     return result;
 }
 
+/* A flattened row has its last axis varying fastest, and a file in Fortran order its first. */
+static uint64_t stored_column(const struct array *array, uint64_t column)
+{
+    uint64_t stored = 0;
+
+    for (unsigned axis = array->dimensions - 1; axis > 0; axis--) {
+        stored = stored * array->shape[axis] + column % array->shape[axis];
+        column /= array->shape[axis];
+    }
+    return stored;
+}
+
 static int read_by_columns(const struct reading *reading, uint64_t first_row, uint64_t rows,
                            uint8_t *to)
 {
@@ -171,7 +183,8 @@ static int read_by_columns(const struct reading *reading, uint64_t first_row, ui
 
     for (uint64_t row = 0; result == 0 && row < rows; row += COLUMN_PIECE_ROWS) {
         for (uint64_t column = 0; result == 0 && column < columns; column++)
-            result = read_run(reading, column * array_rows(array) + first_row + row,
+            result = read_run(reading,
+                              stored_column(array, column) * array_rows(array) + first_row + row,
                               min_u64(COLUMN_PIECE_ROWS, rows - row),
                               to + (row * columns + column) * reading->target_bytes, columns);
     }

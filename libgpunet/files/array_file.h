@@ -13,7 +13,7 @@ struct array_file {
     struct array array;
 };
 
-/* `tensor` picks one in a safetensors file, and may be null if the file has only one. */
+/* `tensor` picks one of a safetensors file. It is null for the only one, and for a .npy file. */
 int array_file_open(struct array_file *file, const char *name, const char *tensor);
 void array_file_close(struct array_file *file);
 

@@ -187,6 +187,26 @@ def test_npy_files_load_in_any_order_and_type(group, tmp_path):
                 assert (table[:] == values).all()
 
 
+@isolated
+def test_axes_after_the_first_are_flattened_in_either_order(tmp_path):
+    values = np.arange(5 * 2 * 3 * 4, dtype=np.float32).reshape(5, 2, 3, 4)
+    for order in "CF":
+        np.save(tmp_path / "t.npy", values.copy(order))
+        with Table.load(None, "t", tmp_path / "t.npy") as table:
+            assert (table[:] == values.reshape(5, -1)).all()
+
+
+@in_group(2)
+def test_a_saved_table_takes_the_owners_that_it_was_made_with(group, tmp_path):
+    owners, path = np.arange(101) // 7 % 2, tmp_path / "saved"
+    with Table.create(group, "t", own_part(ROWS, group), owners=own_part(owners, group)) as table:
+        table.save(path)
+    with Table.load(group, "t", path, owners=owners) as table:
+        assert (table.owners(np.arange(101)) == owners).all() and (table[:] == ROWS).all()
+    with pytest.raises(gpunet.Error, match="only one of ranks 0 and 1 gives owners"):
+        Table.load(group, "t", path, owners=owners if group.rank else None)
+
+
 def bytes_read():
     with open("/proc/thread-self/io") as counters:
         return int(counters.readline().split()[1])
@@ -252,6 +272,8 @@ def test_bad_files_are_refused_by_name(tmp_path):
     refused("good.npy", "does not fit", dtype="int8")
     refused("good.npy", "has 101 rows", owners=[0])
     refused("good.npy", "has 101 by 7 ids", ids_path=tmp_path / "good.npy")
+    refused("good.npy", 'no tensor "weight"', tensor="weight")
+    refused("good.npy", 'no tensor "keys"', ids_tensor="keys")
     refused("absent.npy", "No such file")
 
 

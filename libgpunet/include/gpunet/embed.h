@@ -104,7 +104,9 @@ struct gpunet_table_file {
     const char *tensor;     /* which of a safetensors file; default: its only one */
     const char *ids_path;   /* integers, one for each row; default `path` if `ids_tensor` is set */
     const char *ids_tensor; /* with neither, row i has id i */
-    const int32_t *owners;  /* a rank for each of the file's rows, the same on all ranks */
+    /* A rank for each of the file's rows, or each id of a dense saved table. The same on all ranks.
+     */
+    const int32_t *owners;
     uint64_t owner_count;
     uint32_t flags; /* enum gpunet_table_file_flags */
     uint32_t type;  /* enum gpunet_type */
