@@ -50,6 +50,16 @@ size_t census_list_flows(const struct node *node, struct flow_census *flows, siz
     return count;
 }
 
+unsigned census_count_flows_on_port(const struct node *node, uint16_t local_port)
+{
+    unsigned count = 0;
+
+    for (size_t i = 0; i < NODE_BUCKETS; i++)
+        list_for_each(link, &node->flows_by_id[i])
+            count += container_of(link, struct flow, by_id)->local_port == local_port;
+    return count;
+}
+
 void census_sum_flows(const struct node *node, struct flow_stats *sum)
 {
     *sum = node->ended_stats;

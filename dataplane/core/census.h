@@ -28,6 +28,8 @@ struct flow_census {
 /* Returns how many it stored. */
 size_t census_list_flows(const struct node *node, struct flow_census *flows, size_t capacity);
 
+unsigned census_count_flows_on_port(const struct node *node, uint16_t local_port);
+
 /* Fills in the counters of packets and bytes. */
 void census_sum_flows(const struct node *node, struct flow_stats *sum);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/census.h"
 #include "socket/crew.h"
 
 int port_add_home(struct gpunet_endpoint *endpoint)
@@ -36,7 +37,6 @@ static int open_port(struct gpunet_endpoint *endpoint, const struct address *loc
     if (!made)
         return error_set(-ENOMEM, "out of memory for a port");
     made->local = *local;
-    made->users = 1;
     made->anonymous = local->port == 0;
     crew_vacate_port(endpoint, local->port);
     error = io->operations->add_port(io, &made->local);
@@ -44,6 +44,8 @@ static int open_port(struct gpunet_endpoint *endpoint, const struct address *loc
         free(made);
         return error;
     }
+    /* A HELLO that was already in a ring when the port last closed has made a flow. */
+    made->users = 1 + census_count_flows_on_port(endpoint->node, made->local.port);
     list_append(&endpoint->ports, &made->link);
     *port = made;
     return 0;

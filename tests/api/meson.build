@@ -24,14 +24,17 @@ foreach name : ['blocking', 'connections', 'fork', 'large', 'ports', 'queues', '
   )
 endforeach
 
-test(
-  'api_engines',
-  executable(
-    'test_engines',
-    'test_engines.c',
-    link_with: api_harness,
-    dependencies: [gpunet_internal, cmocka],
-  ),
-  suite: 'api',
-  timeout: 300,
-)
+# These reach inside the library.
+foreach name : ['engines', 'late_hello']
+  test(
+    'api_' + name,
+    executable(
+      'test_' + name,
+      'test_' + name + '.c',
+      link_with: api_harness,
+      dependencies: [gpunet_internal, cmocka],
+    ),
+    suite: 'api',
+    timeout: 300,
+  )
+endforeach
