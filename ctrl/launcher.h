@@ -7,6 +7,10 @@
 #define LAUNCHER_ADDRESS_MAX 288
 #define LAUNCHER_JOB_MAX 128
 
+/* Where launchers put a rank's number among those of its host. The first that is set holds. */
+#define LAUNCHER_LOCAL_RANK_VARIABLES \
+    "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"
+
 struct launch {
     int rank;
     int size;

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "ctrl/launcher.h"
 
 /* Left to itself, a rank spends a quarter of its cores, descriptors and queues on engines. */
 #define AUTO_SHARE 4
@@ -18,8 +19,7 @@
 static const char *const local_size_variables[] = {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
                                                    "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE",
                                                    NULL};
-static const char *const local_rank_variables[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
-                                                   "MPI_LOCALRANKID", "SLURM_LOCALID", NULL};
+static const char *const local_rank_variables[] = {LAUNCHER_LOCAL_RANK_VARIABLES, NULL};
 
 static unsigned read_first_of(const char *const *names)
 {

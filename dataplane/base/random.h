@@ -27,4 +27,10 @@ static inline uint32_t random_below(struct random *random, uint32_t bound)
     return (uint32_t)(((random_next(random) >> 32) * bound) >> 32);
 }
 
+/* A value in [0, 1). */
+static inline double random_fraction(struct random *random)
+{
+    return (double)(random_next(random) >> 11) * 0x1p-53;
+}
+
 #endif

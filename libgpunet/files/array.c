@@ -75,7 +75,7 @@ static int64_t extend_sign(uint64_t bits, uint32_t bytes)
     return (int64_t)(bits << (64 - 8 * bytes)) >> (64 - 8 * bytes);
 }
 
-static double half_value(uint64_t bits)
+double array_half_value(uint64_t bits)
 {
     int exponent = (int)(bits >> 10 & 0x1f);
     int mantissa = (int)(bits & 0x3ff);
@@ -99,7 +99,7 @@ double array_real(const struct array *array, const uint8_t *element)
     if (array->kind == ARRAY_BFLOAT)
         bits <<= 16;
     else if (array->item_bytes == 2)
-        return half_value(bits);
+        return array_half_value(bits);
     memcpy(&wide, &bits, sizeof(wide));
     memcpy(&single, &bits, sizeof(single));
     return array->item_bytes == 8 ? wide : single;

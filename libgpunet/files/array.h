@@ -57,6 +57,9 @@ bool array_type(const struct array *array, enum gpunet_type *type);
 /* Describes values of one of our types, in this machine's order, with no shape. */
 struct array array_of_type(enum gpunet_type type);
 
+/* The float16 in the low bits. */
+double array_half_value(uint64_t bits);
+
 /* One element of a numeric array. */
 double array_real(const struct array *array, const uint8_t *element);
 

@@ -36,7 +36,7 @@ def test_rows_that_differ_fail_the_run(perf):
         (("--remote-only",), "at least 2 ranks"),
         (("--gpu-bytes", "1M"), "--device cuda"),
         (("--datatype", "f64"), "f32, f16, bf16 or int8"),
-        (("--partition", "metis"), "range|hash"),
+        (("--partition", "metis"), "range or hash"),
         (("--host-bytes", 1, "--directory", "/nonexistent"), "/nonexistent"),
     ],
 )

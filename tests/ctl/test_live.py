@@ -196,3 +196,8 @@ def test_get_tells_each_source_and_prints_a_config_file(host):
     config.write_text(host.run("get"))
     again = host.json("get", "--new", settings={"GPUNET_CONFIG": str(config)})["settings"]
     assert all(again[key]["value"] == found["value"] for key, found in settings.items())
+
+
+def test_get_new_refuses_settings_that_contradict_each_other(host):
+    settings = {"GPUNET_WINDOW_MIN": "2MiB", "GPUNET_WINDOW_MAX": "1MiB"}
+    assert "window_min is above window_max" in host.refusal("get", "--new", settings=settings)

@@ -468,3 +468,8 @@ def test_a_likely_slip_gets_a_notice(load, tmp_path, option, text, notice):
         "list",
     ]
     assert notice in subprocess.check_output(command, cwd=tmp_path, text=True)
+
+
+def test_an_empty_list_of_held_out_nodes_is_still_an_object(load, tmp_path):
+    load()
+    assert gnn("info", tmp_path / "store", "--held-out") == {"held_out_ids": []}

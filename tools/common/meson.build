@@ -1,4 +1,5 @@
 tools_common_sources = files('options.c', 'program.c', 'report.c')
+tools_buffer_sources = files('buffer.c')
 
 # The shared library hides its error texts, units and file readers, so the tools link their own.
 tools_include = [include_directories('..'), internal_include]

@@ -206,14 +206,25 @@ static int read_operand(const struct usage *usage, int argc, char **argv)
     return 0;
 }
 
+int options_choose(const char *what, const char *text, const char *const *words, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!text || strcasecmp(text, words[i]) == 0)
+            return (int)i;
+    error_format("%s \"%s\" is not valid: expected %s", what, text, words[0]);
+    for (size_t i = 1; i < count; i++)
+        error_format("%s%s%s", error_text(), i + 1 < count ? ", " : " or ", words[i]);
+    return -EINVAL;
+}
+
 static int read_device(const char *name, enum device *device)
 {
-    if (!name)
-        return 0;
-    *device = strcasecmp(name, "cuda") == 0 ? DEVICE_CUDA : DEVICE_CPU;
-    if (strcasecmp(name, device_name(*device)) != 0)
-        return error_set(-EINVAL, "--device \"%s\" is not valid: expected cpu or cuda", name);
-    return 0;
+    const char *const names[] = {device_name(DEVICE_CPU), device_name(DEVICE_CUDA)};
+    int index = options_choose("--device", name, names, ARRAY_LENGTH(names));
+
+    if (name && index >= 0)
+        *device = (enum device)index;
+    return index < 0 ? index : 0;
 }
 
 int options_parse(const struct usage *usage, int argc, char **argv)

@@ -56,6 +56,12 @@ struct usage {
 /* Sets the error text. Exits after printing the help or the version. */
 int options_parse(const struct usage *usage, int argc, char **argv);
 
+/*
+ * The place of `text` among `words`, in any case; a null text is the first. Otherwise -EINVAL, with
+ * an error text that starts with `what`, such as "--mode", and lists them.
+ */
+int options_choose(const char *what, const char *text, const char *const *words, size_t count);
+
 void options_print_version(void);
 
 #endif

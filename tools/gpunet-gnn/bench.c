@@ -94,7 +94,7 @@ static uint64_t take_arrival(struct benchmark *benchmark)
 {
     uint64_t arrival_ns = benchmark->back_to_back ? clock_now_ns() : benchmark->arrival_ns;
     uint64_t elapsed_ns = arrival_ns - benchmark->start_ns;
-    double uniform = (double)(random_next(&benchmark->random) >> 11) * 0x1p-53;
+    double uniform = random_fraction(&benchmark->random);
 
     if (benchmark->result < 0 || (elapsed_ns >= benchmark->time_ns && benchmark->started > 0))
         return NEVER;

@@ -34,11 +34,6 @@ struct generator {
     int64_t *ids;
 };
 
-static double uniform(struct random *random)
-{
-    return (double)(random_next(random) >> 11) * 0x1p-53;
-}
-
 /* Popularity is unrelated to a node's number, so shards and held-out nodes are fair samples. */
 static int number_nodes(struct generator *generator)
 {
@@ -79,7 +74,8 @@ static int draw_edges(struct generator *generator)
 
         for (int end = 0; end < 2; end++)
             ranks[end] = (uint32_t)min_u64(
-                (uint64_t)pow(1 + span * uniform(&generator->random), 1 / power) - 1, all - 1);
+                (uint64_t)pow(1 + span * random_fraction(&generator->random), 1 / power) - 1,
+                all - 1);
         result = adjacency_add(&generator->adjacency, ranks[0], ranks[1]);
         if (i % PROGRESS_EVERY == 0)
             progress_show(i, edges);
@@ -103,7 +99,7 @@ static int draw_row(void *context, uint32_t node, float *row)
         progress_show(node, generator->store.ids.count);
     }
     for (uint64_t i = 0; i < generator->width; i++)
-        row[i] = (float)(2 * uniform(&generator->random) - 1);
+        row[i] = (float)(2 * random_fraction(&generator->random) - 1);
     return 0;
 }
 

@@ -26,7 +26,7 @@ static int check_arguments(struct arguments *given)
 
     if (missing)
         return error_set(-EINVAL, "%s is missing: see `gpunet-gnn import --help`", missing);
-    if (parse_choice("matrix-by-id", given->matrix_by_id, &request->matrix_by_id) < 0)
+    if (parse_choice("--matrix-by-id", given->matrix_by_id, &request->matrix_by_id) < 0)
         return -EINVAL;
     return parse_reader_arguments(&given->readers, &request->edge_header, &request->edge_layout,
                                   &request->feature_options);

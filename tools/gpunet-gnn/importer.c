@@ -14,20 +14,6 @@ static int no_memory(const struct importer *importer)
     return error_set(-ENOMEM, "out of memory for %" PRIu32 " nodes", importer->features.rows);
 }
 
-static int read_node_ids(struct features *features, const char *file)
-{
-    names_free(&features->ids);
-
-    int result = names_read(&features->ids, file, NULL);
-
-    if (result == 0 && features->ids.count != features->rows)
-        return error_set(-EINVAL, "%s has %" PRIu32 " ids, and %s has %" PRIu32 " rows",
-                         features->ids.file, features->ids.count, features->content.name,
-                         features->rows);
-    features->has_ids = true;
-    return result < 0 ? result : names_index(&features->ids);
-}
-
 static int read_nodes(struct importer *importer)
 {
     const struct import_request *request = importer->request;
@@ -37,7 +23,7 @@ static int read_nodes(struct importer *importer)
     if (result == 0 && features->rows == 0)
         result = error_set(-EINVAL, "%s has no rows", features->content.name);
     if (result == 0 && request->node_ids)
-        result = read_node_ids(features, request->node_ids);
+        result = features_read_ids(features, request->node_ids);
     nodes_begin(&importer->nodes, features->content.name, features->rows,
                 features->has_ids ? &features->ids.ids : NULL, request->first_id);
     importer->store.width = features->width;

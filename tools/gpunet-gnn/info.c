@@ -70,6 +70,7 @@ static void list_held_out(const struct store *store)
 {
     const struct ids *ids = &store->ids;
 
+    report_set("held_out_ids", json_array());
     for (uint32_t node = store->nodes; node < ids->count; node++) {
         if (ids->numbers) {
             report_line("%" PRId64, ids->numbers[node]);

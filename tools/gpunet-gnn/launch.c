@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/buffer.h"
 #include "common/report.h"
-#include "gpunet-perf/buffer.h"
 #include "progress.h"
 
 int parse_percent(const char *option, const char *text, double *percent)
@@ -42,13 +42,10 @@ int parse_counts(const char *option, const char *text, uint32_t *counts, int mos
 static int parse_strategy(const char *text, uint32_t *strategy)
 {
     static const char *const words[] = {"auto", "pull", "partials"};
+    int index = options_choose("--strategy", text, words, ARRAY_LENGTH(words));
 
-    for (*strategy = 0; *strategy < ARRAY_LENGTH(words); ++*strategy) {
-        if (!text || strcmp(text, words[*strategy]) == 0)
-            return 0;
-    }
-    return error_set(-EINVAL, "--strategy \"%s\" is not valid: expected auto, pull or partials",
-                     text);
+    *strategy = (uint32_t)index;
+    return index < 0 ? index : 0;
 }
 
 int method_parse(struct method_arguments *given)
@@ -116,7 +113,7 @@ static int open_model(struct launch *launch, struct gpunet_group *group)
 static int run_rank(struct launch *launch, struct gpunet_group *group)
 {
     int rank = gpunet_group_rank(group);
-    int result = device_open(launch->device, (unsigned)rank);
+    int result = device_open_for_rank(launch->device, rank);
 
     if (rank > 0)
         report_mute();

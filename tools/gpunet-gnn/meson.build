@@ -35,7 +35,7 @@ gpunet_gnn = executable(
   graph_store_sources,
   graph_store_writer_sources,
   gnn_vector_sources,
-  '../gpunet-perf/buffer.c',
+  tools_buffer_sources,
   'answers.c',
   'bench.c',
   'choices.c',

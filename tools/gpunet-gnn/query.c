@@ -51,28 +51,19 @@ static int count_ids(struct question *question)
                          question->features.content.name);
     if (question->first_id == NO_FIRST_ID)
         question->first_id = 0;
+    names_free(ids);
     names_begin(ids, question->features.content.name, "row");
     for (uint32_t row = 0; row < question->features.rows && result == 0; row++)
         result = names_add(ids, number_token((int64_t)(question->first_id + row), text), row);
-    return result;
+    return result < 0 ? result : names_index(ids);
 }
 
 static int read_ids(struct question *question)
 {
-    struct features *features = &question->features;
-
-    if (features->has_ids && !question->id_file && question->first_id == NO_FIRST_ID)
-        return 0;
-    names_free(&features->ids);
-
-    int result = question->id_file ? names_read(&features->ids, question->id_file, NULL)
-                                   : count_ids(question);
-
-    if (result == 0 && features->ids.count != features->rows)
-        return error_set(-EINVAL, "%s has %" PRIu32 " ids, and %s has %" PRIu32 " rows",
-                         features->ids.file, features->ids.count, features->content.name,
-                         features->rows);
-    return result < 0 ? result : names_index(&features->ids);
+    if (question->id_file)
+        return features_read_ids(&question->features, question->id_file);
+    return question->features.has_ids && question->first_id == NO_FIRST_ID ? 0
+                                                                           : count_ids(question);
 }
 
 static int add_edge(struct edge_reader *reader, const struct edge_end ends[2])
@@ -126,6 +117,7 @@ static int read_files(struct question *question)
 
 static void list_classes(const struct question *question, uint32_t classes)
 {
+    report_set("classes", json_array());
     for (uint32_t row = 0; row < question->features.rows; row++) {
         struct token id = names_at(&question->features.ids, row);
         uint32_t best = answers_class(question->logits.at + (size_t)row * classes, classes);

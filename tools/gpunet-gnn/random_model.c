@@ -124,6 +124,7 @@ static int make(struct maker *maker, const char *width_list, const char *out)
 
 int command_random_model(int argc, char **argv)
 {
+    static const char *const kinds[] = {"gcn", "sage", "gat"};
     struct maker maker = {.kind = "sage", .heads = 4};
     const char *widths = "128,128,128,16";
     const char *out = NULL;
@@ -147,10 +148,10 @@ int command_random_model(int argc, char **argv)
         return result;
     if (!out)
         return error_set(-EINVAL, "--out FILE is missing: see `gpunet-gnn random-model --help`");
-    if (strcmp(maker.kind, "gcn") != 0 && strcmp(maker.kind, "sage") != 0 &&
-        strcmp(maker.kind, "gat") != 0)
-        return error_set(-EINVAL, "--kind \"%s\" is not valid: expected gcn, sage or gat",
-                         maker.kind);
+    result = options_choose("--kind", maker.kind, kinds, ARRAY_LENGTH(kinds));
+    if (result < 0)
+        return result;
+    maker.kind = kinds[result];
     maker.header = json_object();
     result = make(&maker, widths, out);
     json_decref(maker.header);

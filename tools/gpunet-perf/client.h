@@ -2,7 +2,7 @@
 #ifndef PERF_CLIENT_H
 #define PERF_CLIENT_H
 
-#include "buffer.h"
+#include "common/buffer.h"
 #include "session.h"
 
 struct client {

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "buffer.h"
 #include "commands.h"
+#include "common/buffer.h"
 #include "common/options.h"
 #include "common/report.h"
 #include "tensor_file.h"

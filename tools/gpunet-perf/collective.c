@@ -24,26 +24,15 @@ struct words {
     bool force_codec;
 };
 
-static int find_word(const char *what, const char *word, const char *const *choices, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(word, choices[i]) == 0)
-            return (int)i;
-    error_format("there is no %s \"%s\": expected %s", what, word, choices[0]);
-    for (size_t i = 1; i < count; i++)
-        error_format("%s|%s", error_text(), choices[i]);
-    return -EINVAL;
-}
-
 static int settle_words(struct collective_test *test, const struct words *words)
 {
     static const char *const reductions[] = {"sum", "avg", "prod", "min", "max"};
     static const char *const algorithms[] = {"auto", "ring", "recursive-doubling", "two-shot"};
     int reduction =
-        find_word("operation", test->reduction_name, reductions, ARRAY_LENGTH(reductions));
+        options_choose("--op", test->reduction_name, reductions, ARRAY_LENGTH(reductions));
     int algorithm = reduction < 0 ? reduction
-                                  : find_word("algorithm", words->algorithm, algorithms,
-                                              ARRAY_LENGTH(algorithms));
+                                  : options_choose("--algo", words->algorithm, algorithms,
+                                                   ARRAY_LENGTH(algorithms));
 
     if (algorithm < 0)
         return algorithm;
@@ -173,7 +162,7 @@ static int run(struct collective_test *test, const struct words *words)
     test->samples.ranks = test->size;
     if (test->rank > 0)
         report_mute();
-    result = device_open(test->device, collective_local_rank(test->rank));
+    result = device_open_for_rank(test->device, test->rank);
     if (result == 0 && words->data_name)
         result = load_data(&test->samples, words->data_name);
     result = collective_agree(test, result);

@@ -4,7 +4,7 @@
 
 #include <gpunet/coll.h>
 
-#include "buffer.h"
+#include "common/buffer.h"
 #include "samples.h"
 
 struct collective_test;
@@ -72,9 +72,6 @@ const struct pattern *pattern_find(const char *name);
 /* These set the error text. */
 int collective_sweep(struct collective_test *test);
 int collective_sum_files(struct collective_test *test);
-
-/* Its number among the ranks of its host, as far as the launcher tells. */
-unsigned collective_local_rank(int rank);
 
 /* Makes a rank's failure everybody's: returns `result`, or else that of the lowest failed rank. */
 int collective_agree(const struct collective_test *test, int result);

@@ -1,24 +1,9 @@
 /* What the ranks of a collective command do together, beside the collective under test. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "collective.h"
 #include "common/report.h"
-
-unsigned collective_local_rank(int rank)
-{
-    static const char *const names[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
-                                        "SLURM_LOCALID"};
-
-    for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
-        const char *value = getenv(names[i]);
-
-        if (value && *value)
-            return (unsigned)strtoul(value, NULL, 10);
-    }
-    return (unsigned)rank;
-}
 
 int collective_agree(const struct collective_test *test, int result)
 {

@@ -1,11 +1,11 @@
 #include "elements.h"
 
 #include <errno.h>
-#include <math.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/error.h"
+#include "files/array.h"
 
 static const struct {
     const char *names[3];
@@ -45,24 +45,13 @@ size_t elements_bytes(enum gpunet_type type)
     return types[type].bytes;
 }
 
-static double half_value(uint16_t bits)
-{
-    int exponent = bits >> 10 & 0x1f;
-    int mantissa = bits & 0x3ff;
-    double magnitude = exponent ? ldexp(0x400 + mantissa, exponent - 25) : ldexp(mantissa, -24);
-
-    if (exponent == 0x1f)
-        magnitude = mantissa ? NAN : INFINITY;
-    return bits & 0x8000 ? -magnitude : magnitude;
-}
-
 double elements_real(enum gpunet_type type, uint64_t bits)
 {
     double wide;
     float single;
 
     if (type == GPUNET_F16)
-        return half_value((uint16_t)bits);
+        return array_half_value(bits);
     if (type == GPUNET_BF16)
         bits <<= 16;
     memcpy(&wide, &bits, sizeof(wide));

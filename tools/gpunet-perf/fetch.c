@@ -36,12 +36,13 @@ struct fetch_command {
 
 static int settle(struct fetch_command *command)
 {
+    static const char *const partitions[] = {"range", "hash"};
     const char *codec = command->options.codec;
-    bool is_hash = strcmp(command->partition_name, "hash") == 0;
+    int is_hash = options_choose("--partition", command->partition_name, partitions,
+                                 ARRAY_LENGTH(partitions));
 
-    if (!is_hash && strcmp(command->partition_name, "range") != 0)
-        return error_set(-EINVAL, "there is no partition \"%s\": expected range|hash",
-                         command->partition_name);
+    if (is_hash < 0)
+        return is_hash;
     if (command->test.zipf > 4)
         return error_set(-EINVAL, "--zipf must be from 0 to 4");
     command->options.partition = is_hash ? GPUNET_PARTITION_HASH : GPUNET_PARTITION_RANGE;
@@ -237,7 +238,7 @@ static void report_speed(const struct fetch_command *command)
     report_set("mean_us", json_real((double)latency->sum / (double)latency->count / MICROSECOND));
     report_set("rows_per_second", json_real(rows_per_second(command, &command->deep)));
     report_set("goodput_gbps", json_real(goodput_gbps));
-    report_set("received_bytes", json_integer((json_int_t)command->after.bytes_received));
+    report_set("bytes_received", json_integer((json_int_t)command->after.bytes_received));
     report_line("One batch of %" PRIu64 " at a time: p50 %.1f us, p99 %.1f us, %.3g rows/s",
                 command->test.batch, p50_us, p99_us, rows_per_second(command, &command->single));
     report_line("%" PRIu64 " at a time: %.3g rows/s, with %.3f Gb/s of remote rows",
@@ -290,7 +291,7 @@ static int run(struct fetch_command *command)
         report_mute();
     if (test->remote_only && (command->size < 2 || test->rows < 2))
         return error_set(-EINVAL, "--remote-only needs at least 2 ranks and 2 rows");
-    result = device_open(test->device, collective_local_rank(test->rank));
+    result = device_open_for_rank(test->device, test->rank);
     result = agree(command, result < 0 ? result : workload_prepare(test));
     if (result == 0)
         result = make_table(command);

@@ -5,7 +5,7 @@
 #include <gpunet/embed.h>
 
 #include "base/random.h"
-#include "buffer.h"
+#include "common/buffer.h"
 #include "histogram.h"
 
 #define FETCH_DEPTH_MAX 64

@@ -118,7 +118,7 @@ static double end_of_area(double area, double exponent)
 static uint64_t draw_zipf_place(struct fetch_test *test, double lowest, double highest)
 {
     for (;;) {
-        double share = (double)(random_next(&test->random) >> 11) * 0x1p-53;
+        double share = random_fraction(&test->random);
         double area = lowest + share * (highest - lowest);
         double x = end_of_area(area, test->zipf);
         double k = fmin(fmax(floor(x + 0.5), 1), (double)test->rows);

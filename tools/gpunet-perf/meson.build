@@ -1,6 +1,5 @@
 # A benchmark peer shares these, with a table of collectives of its own in place of patterns.c.
-perf_collective_sources = files(
-  'buffer.c',
+perf_collective_sources = tools_buffer_sources + files(
   'collective.c',
   'collective_files.c',
   'collective_ranks.c',

@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-#include "buffer.h"
+#include "common/buffer.h"
 #include "session.h"
 
 struct test {

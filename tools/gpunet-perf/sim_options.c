@@ -1,6 +1,5 @@
 #include <errno.h>
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "common/options.h"
@@ -93,20 +92,6 @@ static int read_choices(int argc, char **argv, struct choices *to)
     return options_parse(&usage, argc, argv);
 }
 
-static int find_pattern(const char *name, enum pattern *pattern)
-{
-    for (size_t i = 0; i < ARRAY_LENGTH(sim_pattern_names); i++) {
-        *pattern = (enum pattern)i;
-        if (strcmp(name, sim_pattern_names[i]) == 0)
-            return 0;
-    }
-    *pattern = PATTERN_ALL_TO_ALL;
-    if (strcmp(name, "all-to-all") == 0)
-        return 0;
-    return error_set(-EINVAL, "there is no pattern \"%s\": choose permutation, alltoall or incast",
-                     name);
-}
-
 static uint64_t either(uint64_t chosen, uint64_t fallback)
 {
     return chosen ? chosen : fallback;
@@ -180,15 +165,14 @@ static int check_design(const struct experiment *experiment)
 int sim_parse(int argc, char **argv, struct experiment *experiment)
 {
     struct choices choices = {.congestion_policy = "swift", .path_policy = "reps", .seed = 1};
-    enum pattern pattern;
     int error = read_choices(argc, argv, &choices);
+    int pattern = error ? error
+                        : options_choose("the pattern", choices.pattern, sim_pattern_names,
+                                         ARRAY_LENGTH(sim_pattern_names));
 
-    if (!error)
-        error = find_pattern(choices.pattern, &pattern);
-    if (!error)
-        error = check_choices(pattern, &choices);
+    error = pattern < 0 ? pattern : check_choices((enum pattern)pattern, &choices);
     if (error)
         return error;
-    *experiment = design(pattern, &choices);
+    *experiment = design((enum pattern)pattern, &choices);
     return check_design(experiment);
 }

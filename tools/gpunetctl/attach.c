@@ -48,13 +48,10 @@ static const char *const mode_words[] = {
 
 static int find_mode(const char *word, enum xdp_mode_choice *mode)
 {
-    for (size_t i = 0; i < ARRAY_LENGTH(mode_words); i++) {
-        if (strcasecmp(word, mode_words[i]) == 0) {
-            *mode = (enum xdp_mode_choice)i;
-            return 0;
-        }
-    }
-    return error_set(-EINVAL, "--mode is auto, copy, generic or zerocopy, not \"%s\"", word);
+    int index = options_choose("--mode", word, mode_words, ARRAY_LENGTH(mode_words));
+
+    *mode = (enum xdp_mode_choice)index;
+    return index < 0 ? index : 0;
 }
 
 static int find_group(const char *name, gid_t *group)

@@ -104,6 +104,8 @@ static int show_new(const struct operands *keys)
     struct settings loaded;
     int error = settings_load(&loaded);
 
+    if (!error)
+        error = settings_check(&loaded);
     for (size_t i = 0; i < count && !error; i++) {
         const struct setting *setting = NULL;
 

@@ -9,7 +9,7 @@ static uint64_t duration_ps(const struct link *link, uint64_t bytes)
 
 static bool happens(double probability, struct random *random)
 {
-    return probability > 0 && (double)(random_next(random) >> 11) * 0x1p-53 < probability;
+    return probability > 0 && random_fraction(random) < probability;
 }
 
 static bool is_lost(const struct link_faults *faults, uint32_t datagram_bytes,

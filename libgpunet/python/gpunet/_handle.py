@@ -7,6 +7,7 @@ that cannot be cut runs on a thread of its own.
 import ctypes
 import errno
 import os
+import sys
 import threading
 import time
 import weakref
@@ -98,3 +99,8 @@ def interruptibly(function: Callable[[], Result]) -> Result:
     while thread.is_alive():
         thread.join(SLICE_MS / 1000)
     return future.result()
+
+
+def uncaught_exception() -> BaseException | None:
+    """What is ending the program, if anything. At a prompt, an exception ends nothing."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import errno
-import sys
 import time
 import weakref
 from collections.abc import Sequence
@@ -18,7 +16,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from . import _native
-from ._handle import Handle, interruptibly
+from ._handle import Handle, interruptibly, uncaught_exception
 from ._native import choice, integer, library, milliseconds, option_milliseconds, text
 from .buffers import (
     Buffer,
@@ -29,8 +27,8 @@ from .buffers import (
     element_type,
     stream_address,
 )
-from .errors import Error, check, last_error
-from .request import Ledger, Request
+from .errors import Error, check
+from .request import Ledger, LibraryRequest, Request
 from .sockets import Endpoint, using
 
 if TYPE_CHECKING:
@@ -64,31 +62,11 @@ class GroupInfo:
     ipc_fallback: str  # why its GPU data passes through host memory, or ""
 
 
-class GroupRequest(Request):
-    def __init__(self, group: Group, memories: Sequence[Memory]) -> None:
-        super().__init__(memories, [group._ledger])
-        self._group = group
-        self._pointer = c_void_p()  # The library fills it in, so no interrupt can lose it.
-
-    def __del__(self) -> None:
-        library.gpunet_request_free(self._pointer)
-        super().__del__()
-
-    def _reap(self, timeout_ms: int) -> bool:
-        status = library.gpunet_request_wait(self._pointer, timeout_ms) if self._pointer else 0
-        if status not in (0, -errno.EINPROGRESS):
-            self._error = last_error(status)
-        return bool(status != -errno.EINPROGRESS)
-
-    def _abort(self, reason: str) -> None:
-        self._group.abort(reason)
-
-
 def finalize_group(handle: Handle, ledger: Ledger) -> None:
     """The other ranks must hear of a crash at once, and must not wait for this one for ever."""
     if not handle.is_open:
         return
-    crash = getattr(sys, "last_value", None) if not hasattr(sys, "ps1") else None
+    crash = uncaught_exception()
     deadline = time.monotonic() + (0 if crash else EXIT_GRACE_S)
     if not all(r.poll(max(0, deadline - time.monotonic())) for r in ledger.unfinished()):
         reason = f"it ended with {crash!r}" if crash else "it ended with operations in flight"
@@ -353,7 +331,7 @@ class Group:
         settings = translate(options, memories)
         if options.get("stream") is None:
             await_producers(memories)
-        request = GroupRequest(self, memories)
+        request = LibraryRequest(memories, self._ledger, self.abort)
         settings.request = ctypes.addressof(request._pointer)
         request._start(
             lambda: function(self._handle.pointer, *arguments, byref(settings)),

@@ -10,10 +10,12 @@ import copy
 import errno
 import warnings
 from collections.abc import Callable, Sequence
+from ctypes import c_void_p
 
 from ._handle import SLICE_MS, slices
+from ._native import library
 from .buffers import Memory
-from .errors import Error, Timeout, check
+from .errors import Error, Timeout, check, last_error
 
 
 class Request(abc.ABC):
@@ -82,6 +84,35 @@ class Request(abc.ABC):
 
     @abc.abstractmethod
     def _abort(self, reason: str) -> None: ...
+
+
+class LibraryRequest(Request):
+    """One that a gpunet_request stands for."""
+
+    def __init__(
+        self,
+        memories: Sequence[Memory],
+        ledger: "Ledger",
+        abort: Callable[[str], object],
+        explain: Callable[[int], Error] = last_error,
+    ) -> None:
+        super().__init__(memories, [ledger])
+        self._abort_owner = abort
+        self._explain = explain
+        self._pointer = c_void_p()  # The library fills it in, so no interrupt can lose it.
+
+    def __del__(self) -> None:
+        library.gpunet_request_free(self._pointer)
+        super().__del__()
+
+    def _reap(self, timeout_ms: int) -> bool:
+        status = library.gpunet_request_wait(self._pointer, timeout_ms) if self._pointer else 0
+        if status not in (0, -errno.EINPROGRESS):
+            self._error = self._explain(status)
+        return bool(status != -errno.EINPROGRESS)
+
+    def _abort(self, reason: str) -> None:
+        self._abort_owner(reason)
 
 
 class Ledger:

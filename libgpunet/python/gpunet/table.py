@@ -9,7 +9,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import dataclasses
-import errno
 import math
 import os
 import sys
@@ -18,7 +17,7 @@ from ctypes import addressof, byref, c_void_p
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from . import _table_native as native
-from ._handle import Handle, interruptibly
+from ._handle import Handle, interruptibly, uncaught_exception
 from ._native import choice, integer, library, option_milliseconds, text
 from ._table_arrays import (
     Array,
@@ -38,7 +37,7 @@ from ._table_arrays import (
 from .buffers import Buffer, Memory, Stream, await_producers, describe, stream_address
 from .errors import Error, access_error, check, file_error
 from .group import Group
-from .request import Ledger, Request
+from .request import Ledger, LibraryRequest
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -120,32 +119,17 @@ def row_type(dtype: object) -> int:
     return choice(native.ROW_TYPES, dtype_name(dtype), "dtype")
 
 
-class TableRequest(Request):
+class TableRequest(LibraryRequest):
     """`rows` is the fetch's output, which a stream's later work may use at once."""
 
     def __init__(self, table: Table, memories: Sequence[Memory], rows: Array) -> None:
-        super().__init__(memories, [table._ledger])
+        super().__init__(memories, table._ledger, table.abort, access_error)
         self.rows = rows
-        self._table = table
-        self._pointer = c_void_p()
-
-    def __del__(self) -> None:
-        library.gpunet_request_free(self._pointer)
-        super().__del__()
 
     def result(self, timeout: float | None = None) -> Array:
         """Waits, and gives the rows. A timeout or an interrupt aborts the table."""
         self.wait(timeout)
         return self.rows
-
-    def _reap(self, timeout_ms: int) -> bool:
-        status = library.gpunet_request_wait(self._pointer, timeout_ms) if self._pointer else 0
-        if status not in (0, -errno.EINPROGRESS):
-            self._error = access_error(status)
-        return bool(status != -errno.EINPROGRESS)
-
-    def _abort(self, reason: str) -> None:
-        self._table.abort(reason)
 
 
 class Table:
@@ -361,7 +345,7 @@ class Table:
             interruptibly(lambda: check(library.gpunet_table_close(self._handle.take())))
 
     def _close_at_exit(self) -> None:
-        if crash := None if hasattr(sys, "ps1") else getattr(sys, "last_value", None):
+        if crash := uncaught_exception():
             self.abort(f"it ended with {crash!r}")
         if self._handle.is_open:
             interruptibly(lambda: library.gpunet_table_close(self._handle.take()))

@@ -190,3 +190,17 @@ void features_close(struct features *features)
     names_free(&features->labels);
     content_close(&features->content);
 }
+
+int features_read_ids(struct features *features, const char *file)
+{
+    names_free(&features->ids);
+
+    int result = names_read(&features->ids, file, NULL);
+
+    if (result == 0 && features->ids.count != features->rows)
+        return error_set(-EINVAL, "%s has %" PRIu32 " ids, and %s has %" PRIu32 " rows",
+                         features->ids.file, features->ids.count, features->content.name,
+                         features->rows);
+    features->has_ids = true;
+    return result < 0 ? result : names_index(&features->ids);
+}

@@ -54,6 +54,9 @@ int features_open(struct features *features, const char *file,
                   const struct features_options *options);
 void features_close(struct features *features);
 
+/* Replaces the ids with those in a file, which has one for each row. */
+int features_read_ids(struct features *features, const char *file);
+
 /* Fails, naming the place, on a value that is missing, is no number or is not finite. */
 int features_read(struct features *features, uint32_t row, float *to);
 

@@ -23,7 +23,7 @@ def fetch(trial: Trial, fabric: Fabric, hosts: Sequence[str], *arguments: object
     report = perf.report(ranks[0], 120) if len(hosts) > 1 else ranks[0].json(120)
     for rank in ranks:
         rank.output()
-    if fabric.delivered_bytes(hosts[0]) - before < report["received_bytes"]:
+    if fabric.delivered_bytes(hosts[0]) - before < report["bytes_received"]:
         raise RunError("gpunet-perf fetch reports more bytes than the fabric delivered")
     return report
 

@@ -1,15 +1,17 @@
-#include "buffer.h"
+#include "common/buffer.h"
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/random.h"
 #include "common/report.h"
+#include "ctrl/launcher.h"
 
-/* The few calls of the CUDA driver API that the tool makes. Each returns 0 on success. */
+/* The few calls of the CUDA driver API that the tools make. Each returns 0 on success. */
 static struct {
     int (*init)(unsigned flags);
     int (*error_string)(int code, const char **text);
@@ -92,6 +94,19 @@ int device_open(enum device device, unsigned ordinal)
         return error_set(-ENODEV, "--device cuda needs a GPU, but %s: use --device cpu",
                          error_text());
     return 0;
+}
+
+int device_open_for_rank(enum device device, int rank)
+{
+    static const char *const names[] = {LAUNCHER_LOCAL_RANK_VARIABLES};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
+        const char *value = getenv(names[i]);
+
+        if (value && *value)
+            return device_open(device, (unsigned)strtoul(value, NULL, 10));
+    }
+    return device_open(device, (unsigned)rank);
 }
 
 int device_synchronize(enum device device)

@@ -1,10 +1,10 @@
 /*
- * Host or CUDA memory behind one interface. The CUDA driver is loaded at run time, so the tool
+ * Host or CUDA memory behind one interface. The CUDA driver is loaded at run time, so a tool
  * builds and starts without it. After device_open(), any thread may call these. Failures set the
  * error text.
  */
-#ifndef PERF_BUFFER_H
-#define PERF_BUFFER_H
+#ifndef COMMON_BUFFER_H
+#define COMMON_BUFFER_H
 
 #include "common/options.h"
 
@@ -16,6 +16,9 @@ struct buffer {
 
 /* For CUDA, makes the primary context of GPU `ordinal`, modulo their number, current. */
 int device_open(enum device device, unsigned ordinal);
+
+/* The same for a rank: its GPU is its number among its host's ranks, if the launcher tells that. */
+int device_open_for_rank(enum device device, int rank);
 
 /* Waits for the work on every stream. */
 int device_synchronize(enum device device);
