@@ -79,8 +79,17 @@ def on_host(array: Array) -> Array:
     return array.cpu() if is_tensor(array) else array
 
 
+def is_id_tensor(ids: Array) -> bool:
+    """A contiguous tensor of int64, which needs no conversion."""
+    if not (torch := sys.modules.get("torch")) or type(ids) is not torch.Tensor:
+        return False
+    return bool(ids.dtype is torch.int64 and ids.layout is torch.strided and ids.is_contiguous())
+
+
 def integers(values: Array, name: str, dtype: str = "int64") -> Array:
     """Unsigned 64-bit ids keep their bits."""
+    if dtype == "int64" and is_id_tensor(values):
+        return values
     array = as_array(values)
     given = dtype_name(array.dtype)
     if 0 not in array.shape and not given.startswith(("int", "uint")):
@@ -90,9 +99,8 @@ def integers(values: Array, name: str, dtype: str = "int64") -> Array:
 
 def is_plain_id_list(ids: Array) -> bool:
     """One contiguous axis of int64 in host memory, which needs no conversion and no more checks."""
-    if (torch := sys.modules.get("torch")) and type(ids) is torch.Tensor:
-        is_plain = ids.dtype is torch.int64 and ids.is_cpu and ids.layout is torch.strided
-        return bool(is_plain and ids.ndim == 1 and ids.is_contiguous() and not ids.is_neg())
+    if is_id_tensor(ids):
+        return bool(ids.is_cpu and ids.ndim == 1 and not ids.is_neg())
     if (numpy := sys.modules.get("numpy")) and type(ids) is numpy.ndarray:
         flags = ids.flags
         return bool(ids.dtype == "int64" and ids.ndim == 1 and flags.c_contiguous and flags.aligned)

@@ -29,6 +29,7 @@ from ._table_arrays import (
     empty_like,
     host_address,
     integers,
+    is_id_tensor,
     is_plain_id_list,
     is_tensor,
     on_host,
@@ -269,7 +270,9 @@ class Table:
         stream: Stream | None = None,
     ) -> TableRequest:
         """Starts a fetch, in the background or ordered on a CUDA stream. Leave `ids` unchanged."""
-        with working_on(stream):
+        # Changing PyTorch's stream costs more than the fetch, and is needed only to make tensors.
+        makes_nothing = out is not None and is_id_tensor(ids)
+        with working_on(None if makes_nothing else stream):
             request: TableRequest = self._fetch(ids, out, device, False, stream)
         return request
 
