@@ -14,7 +14,10 @@ import torch._dynamo  # Optimizers import it, and once here is quicker than once
 from ranks import DEVICE, in_group, run_ranks
 
 import gpunet
-from gpunet.pyg import FeatureStore
+
+# Importing PyG starts CUDA, which the ranks could then not use after their fork.
+if DEVICE == "cpu":
+    import gpunet.pyg
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "graphsage.py"
 GRAPH = Path(os.environ.get("GPUNET_TEST_DATA", "/")) / "graphs/amazon-computers/amazon_cs.npz"
@@ -22,6 +25,8 @@ GRAPH = Path(os.environ.get("GPUNET_TEST_DATA", "/")) / "graphs/amazon-computers
 
 @in_group(2)
 def test_the_store_keeps_any_type_and_shape(group):
+    from gpunet.pyg import FeatureStore
+
     store, own = FeatureStore(group, DEVICE), torch.arange(group.rank, 10, 2)
     values = {
         "x": torch.arange(60.0).view(10, 2, 3),
