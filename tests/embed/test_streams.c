@@ -292,6 +292,54 @@ static void a_lost_gpu_fails_its_calls_and_the_host_goes_on_body(struct rank *se
 }
 RANKS_TEST(a_lost_gpu_fails_its_calls_and_the_host_goes_on, 1)
 
+#define FAR_WIDTH 64
+#define FAR_ROWS (513 * MIB / FAR_WIDTH)
+
+static int read_numbered(void *context UNUSED, uint64_t first, size_t count, void *values)
+{
+    memset(values, 0, count * FAR_WIDTH);
+    for (uint64_t id = first; id < first + count; id++)
+        memcpy((uint8_t *)values + (id - first) * FAR_WIDTH, &id, sizeof(id));
+    return 0;
+}
+
+static void assert_numbered(struct rank *self, struct gpunet_table *table, const int64_t *ids,
+                            size_t count)
+{
+    int64_t *rows;
+
+    succeed(try_fetch(self, table, ids, count, (void **)&rows));
+    for (size_t i = 0; i < count; i++)
+        assert_int_equal(rows[i * FAR_WIDTH / sizeof(*rows)], ids[i]);
+    free(rows);
+}
+
+/* Such a batch is read in the order of the shard, in several parts. */
+static void a_large_batch_from_a_large_shard_keeps_its_order_body(struct rank *self)
+{
+    enum {
+        COUNT = 300000
+    };
+    struct gpunet_rows rows = {sizeof(rows), GPUNET_I8, .width = FAR_WIDTH, .count = FAR_ROWS};
+    struct gpunet_table_options options = {.size = sizeof(options), .gpu_bytes = MIB};
+    int64_t *ids = random_ids(&(struct recipe){.rows = FAR_ROWS}, COUNT, 1);
+    struct gpunet_table *table;
+
+    rows.read = read_numbered;
+    succeed(gpunet_table_create(NULL, "t", &rows, &options, &table));
+    ids[0] = FAR_ROWS - 1;
+    assert_numbered(self, table, ids, COUNT);
+    assert_int_equal(info_of(table).rows_from_shard + info_of(table).rows_from_gpu, COUNT);
+    ids[5] = -1;
+    assert_fetch_fails(self, table, ids, COUNT, -ENOENT, "no id -1");
+    for (size_t i = 0; i < COUNT; i++)
+        ids[i] = 77;
+    assert_numbered(self, table, ids, COUNT / 10);
+    free(ids);
+    succeed(gpunet_table_close(table));
+}
+RANKS_TEST(a_large_batch_from_a_large_shard_keeps_its_order, 1)
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -304,6 +352,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(streams_share_the_gpus_cache),
         cmocka_unit_test(graph_capture_is_refused),
         cmocka_unit_test(a_lost_gpu_fails_its_calls_and_the_host_goes_on),
+        cmocka_unit_test(a_large_batch_from_a_large_shard_keeps_its_order),
     };
 
     return ranks_can_run() ? run_test_group(tests, argc, argv) : EXIT_NO_GPU;

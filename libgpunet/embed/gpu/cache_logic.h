@@ -190,19 +190,33 @@ SHARED bool embed_try_cache(const struct embed_view *view, int64_t id, uint64_t 
     return true;
 }
 
+/* `shard_rows` if the shard lacks the id. */
+SHARED uint64_t embed_shard_row(const struct embed_view *view, int64_t id)
+{
+    uint64_t row = (uint64_t)id - (uint64_t)view->first_id;
+
+    if (view->id_stride > 1)
+        row = row % view->id_stride ? view->shard_rows : row / view->id_stride;
+    return row < view->shard_rows ? row : view->shard_rows;
+}
+
+SHARED uint32_t embed_region(const struct embed_view *view, int64_t id)
+{
+    return (uint32_t)(embed_shard_row(view, id) / (view->shard_rows / EMBED_REGIONS + 1));
+}
+
 SHARED struct embed_source embed_resolve(const struct embed_round *round, int64_t id,
                                          uint64_t epoch)
 {
     const struct embed_view *view = &round->view;
     struct embed_source source = {NULL, 0, 0};
-    uint64_t row = (uint64_t)id - (uint64_t)view->first_id;
+    uint64_t row;
 
     if (view->id_limit && (uint64_t)id >= view->id_limit)
         return source;
     if (view->sets && embed_try_cache(view, id, epoch, round->is_warming, &source))
         return source;
-    if (view->id_stride > 1)
-        row = row % view->id_stride ? view->shard_rows : row / view->id_stride;
+    row = embed_shard_row(view, id);
     if (row < view->shard_rows)
         source.row = view->shard + row * view->row_bytes;
     return source;
@@ -347,10 +361,10 @@ SHARED void embed_end_lookup(const struct embed_round *round)
         tally->shard_hits = 0;
     }
     embed_fence_for_host();
-    if (!round->miss_ids)
-        EMBED_POKE(uint64_t, &control->finished, 1);
-    else
+    if (round->miss_ids)
         EMBED_POKE(uint64_t, misses ? &control->ready : &control->done, round->number);
+    else if (round->is_last)
+        EMBED_POKE(uint64_t, &control->finished, 1);
 }
 
 /* By one thread: notes what the host has staged for this round. */

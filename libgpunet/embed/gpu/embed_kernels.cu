@@ -136,9 +136,10 @@ static __device__ bool is_disturbed(const embed_round &round, tile &rows, uint64
 static __device__ void look_up_tile(const embed_round &round, tile &rows, uint32_t first,
                                     uint64_t &epoch, uint32_t &cache_hits, uint32_t &shard_hits)
 {
-    uint32_t place = first + threadIdx.x;
-    bool is_wanted = threadIdx.x < round.tile_rows && place < round.count;
-    int64_t id = is_wanted ? round.ids[place] : 0;
+    uint32_t index = first + threadIdx.x;
+    bool is_wanted = threadIdx.x < round.tile_rows && index < round.count;
+    int64_t id = is_wanted ? (round.sorting ? round.sorting->ids : round.ids)[index] : 0;
+    uint32_t place = is_wanted && round.sorting ? round.sorting->places[index] : index;
     uint8_t *target = round.rows + place * round.view.row_bytes;
 
     for (;; epoch = read_stamps(round, rows, false)) {
@@ -179,6 +180,8 @@ extern "C" __global__ void __launch_bounds__(EMBED_THREADS, BLOCKS_RESIDENT)
     uint32_t cache_hits = 0;
     uint32_t shard_hits = 0;
 
+    if (round.sorting && blockIdx.x == 0)
+        round.sorting->counts[threadIdx.x] = round.sorting->filled[threadIdx.x] = 0;
     for (uint32_t first = blockIdx.x * round.tile_rows; first < round.count;
          first += gridDim.x * round.tile_rows)
         look_up_tile(round, rows, first, epoch, cache_hits, shard_hits);
@@ -221,6 +224,51 @@ extern "C" __global__ void __launch_bounds__(EMBED_THREADS)
                   target);
         if (round.view.sets && epoch)
             cache_rows(round, rows, id, has_row ? target : nullptr, epoch);
+    }
+}
+
+/* These two take an id for each thread, and each thread also minds one region. */
+extern "C" __global__ void __launch_bounds__(EMBED_THREADS)
+    embed_count(const __grid_constant__ embed_round round)
+{
+    __shared__ uint32_t counts[EMBED_REGIONS];
+    uint32_t place = blockIdx.x * EMBED_THREADS + threadIdx.x;
+
+    counts[threadIdx.x] = 0;
+    __syncthreads();
+    if (place < round.count)
+        atomicAdd(&counts[embed_region(&round.view, round.ids[place])], 1);
+    __syncthreads();
+    if (counts[threadIdx.x])
+        atomicAdd(&round.sorting->counts[threadIdx.x], counts[threadIdx.x]);
+}
+
+extern "C" __global__ void __launch_bounds__(EMBED_THREADS)
+    embed_sort(const __grid_constant__ embed_round round)
+{
+    __shared__ uint32_t totals[EMBED_REGIONS];
+    __shared__ uint32_t own[EMBED_REGIONS]; /* this block's count, and then its first position */
+    uint32_t place = blockIdx.x * EMBED_THREADS + threadIdx.x;
+    int64_t id = place < round.count ? round.ids[place] : 0;
+    uint32_t region = embed_region(&round.view, id);
+    uint32_t start = 0;
+
+    totals[threadIdx.x] = round.sorting->counts[threadIdx.x];
+    own[threadIdx.x] = 0;
+    __syncthreads();
+
+    uint32_t position = place < round.count ? atomicAdd(&own[region], 1) : 0;
+
+    for (uint32_t earlier = 0; earlier < threadIdx.x; earlier++)
+        start += totals[earlier];
+    __syncthreads();
+    if (own[threadIdx.x])
+        own[threadIdx.x] = start + atomicAdd(&round.sorting->filled[threadIdx.x], own[threadIdx.x]);
+    __syncthreads();
+    position += own[region];
+    if (place < round.count) {
+        round.sorting->ids[position] = id;
+        round.sorting->places[position] = place;
     }
 }
 

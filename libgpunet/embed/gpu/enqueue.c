@@ -4,11 +4,14 @@
 
 #include "embed/gpu/tier.h"
 
-CUDA_MODULE(embed_kernels, "embed_lookup", "embed_scatter", "embed_copy");
+CUDA_MODULE(embed_kernels, "embed_lookup", "embed_scatter", "embed_count", "embed_sort",
+            "embed_copy");
 
 enum kernel {
     KERNEL_LOOKUP,
     KERNEL_SCATTER,
+    KERNEL_COUNT,
+    KERNEL_SORT,
     KERNEL_COPY,
 };
 
@@ -18,6 +21,12 @@ enum kernel {
 /* What a block has in flight at once, and enough blocks to fill a large GPU. */
 #define TILE_BYTES (16 * KIB)
 #define BLOCKS_MAX 1056
+
+/* These fill the bus. More would only take the GPU from other work. */
+#define BUS_BLOCKS_MAX 128
+
+/* With fewer ids, all are in flight at once in any order. */
+#define SORTED_MIN 8192
 
 #define STAGING_ALIGNMENT 128
 
@@ -62,12 +71,26 @@ static int stage_misses(struct gpunet_table *table, struct lane_call *call)
     return status;
 }
 
-/* A block waits several times over for each tile, so a large batch gets larger ones. */
+/*
+ * A block waits several times over for each tile, so a large batch gets larger ones. Sorted ids
+ * keep small ones, for the tiles in flight to be near each other.
+ */
 static uint32_t choose_tile_rows(const struct embed_round *round)
 {
-    uint64_t rows = max_u64(TILE_BYTES / round->view.row_bytes, round->count / BLOCKS_MAX + 1);
+    uint64_t rows = TILE_BYTES / round->view.row_bytes;
 
+    if (!round->sorting)
+        rows = max_u64(rows, round->count / BLOCKS_MAX + 1);
     return (uint32_t)clamp_u64(rows, 1, EMBED_THREADS);
+}
+
+static int enqueue_sorting(const struct submission *submission, const struct embed_round *round)
+{
+    _Static_assert(EMBED_SORTED_MAX <= BLOCKS_MAX * EMBED_THREADS, "a thread for each id");
+    uint64_t blocks = (round->count + EMBED_THREADS - 1) / EMBED_THREADS;
+    int status = launch(submission, KERNEL_COUNT, blocks, round);
+
+    return status ? status : launch(submission, KERNEL_SORT, blocks, round);
 }
 
 static int enqueue_rounds(const struct submission *submission, struct embed_round round,
@@ -83,7 +106,12 @@ static int enqueue_rounds(const struct submission *submission, struct embed_roun
         round.number++;
         round.tile_rows = choose_tile_rows(&round);
         tiles = (round.count + round.tile_rows - 1) / round.tile_rows;
-        status = launch(submission, KERNEL_LOOKUP, tiles, &round);
+        if (round.view.shard && !round.view.sets)
+            tiles = min_u64(tiles, BUS_BLOCKS_MAX);
+        if (round.sorting)
+            status = enqueue_sorting(submission, &round);
+        if (status == 0)
+            status = launch(submission, KERNEL_LOOKUP, tiles, &round);
         if (status == 0 && round.miss_ids)
             status = cuda_enqueue_wait(submission->stream, &round.control->done, round.number);
         if (status == 0 && round.miss_ids)
@@ -114,8 +142,10 @@ int enqueue_lookup(const struct submission *submission)
     struct embed_round round = describe_round(submission);
     bool needs_host = !round.view.id_limit || round.view.shard_rows < round.view.id_limit;
     size_t miss_bytes = round.view.row_bytes + sizeof(int64_t) + sizeof(uint32_t);
-    size_t round_rows =
-        min_u64(access->count, needs_host ? ROUND_BYTES / miss_bytes + 1 : SIZE_MAX);
+    bool sorts = access->count >= SORTED_MIN && tier_wants_sorting(&round.view);
+    size_t most_rows = sorts ? EMBED_SORTED_MAX : INT32_MAX;
+    size_t round_rows = min_u64(min_u64(access->count, most_rows),
+                                needs_host ? ROUND_BYTES / miss_bytes + 1 : SIZE_MAX);
     size_t ids_bytes = submission->ids ? 0 : access->count * sizeof(int64_t);
     struct lane_call *call;
     int status = lane_begin(submission->table, submission->device, submission->stream, ids_bytes,
@@ -125,6 +155,7 @@ int enqueue_lookup(const struct submission *submission)
         return status;
     round.control = call->control;
     round.tally = call->tally;
+    round.sorting = sorts ? call->sorting : NULL;
     if (ids_bytes)
         round.ids = memcpy(call->extra, access->ids, ids_bytes);
     if (needs_host) {

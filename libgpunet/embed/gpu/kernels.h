@@ -3,7 +3,8 @@
  *
  * embed_lookup copies the rows that the GPU can reach, and lists the others for the host.
  * embed_scatter puts those in their places once the host has staged them. Both fill the GPU's
- * cache. embed_copy moves bytes between a caller's buffer and pinned memory.
+ * cache. embed_count and embed_sort may come first, to put the ids in the order of the shard.
+ * embed_copy moves bytes between a caller's buffer and pinned memory.
  */
 #ifndef EMBED_GPU_KERNELS_H
 #define EMBED_GPU_KERNELS_H
@@ -11,6 +12,8 @@
 #include "embed/stamp_words.h"
 
 #define EMBED_THREADS 256
+#define EMBED_REGIONS EMBED_THREADS
+#define EMBED_SORTED_MAX (1 << 18)
 
 /* What the GPU can reach of a table. */
 struct embed_view {
@@ -71,7 +74,15 @@ struct embed_tally {
     uint64_t staged_epoch;
 };
 
-/* For embed_lookup and embed_scatter. */
+/* One stream's, in GPU memory: a round's ids, by the region of the shard that holds their rows. */
+struct embed_sorting {
+    uint32_t counts[EMBED_REGIONS]; /* zero between rounds, like `filled` */
+    uint32_t filled[EMBED_REGIONS];
+    int64_t ids[EMBED_SORTED_MAX];
+    uint32_t places[EMBED_SORTED_MAX];
+};
+
+/* For all kernels but embed_copy. */
 struct embed_round {
     struct embed_view view;
     const int64_t *ids;
@@ -84,6 +95,7 @@ struct embed_round {
     uint64_t number;
     struct embed_control *control;
     struct embed_tally *tally;
+    struct embed_sorting *sorting; /* null if the ids are taken as they come */
 
     /* In pinned memory. Null if the view holds every row, and then lookup is the only step. */
     int64_t *miss_ids;

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "coll/request.h"
 #include "embed/gpu/gpu.h"
+#include "embed/gpu/tier.h"
 #include "embed/memory.h"
 
 /* A GPU's word wakes nobody, so it is looked at ever more rarely. */
@@ -29,6 +30,7 @@ struct lane {
     struct table_device *device;
     unsigned long long stream_id;
     struct embed_tally *tally;
+    struct embed_sorting *sorting; /* in the same allocation */
     pthread_mutex_t submit_lock;
     pthread_cond_t changed;
     pthread_t thread;
@@ -200,17 +202,24 @@ static int join_lane(struct gpunet_table *table, struct table_device *device,
 
 static int prepare_tally(struct lane *lane, cuda_stream stream)
 {
+    struct embed_view view;
     cuda_address memory;
+    size_t bytes = sizeof(*lane->tally);
     int status;
 
     if (lane->tally)
         return 0;
-    status = cuda_check(cuda_driver.memory_allocate(&memory, sizeof(struct embed_tally)),
-                        "allocate a stream's counters");
+    view = tier_view(lane->table, lane->device);
+    if (tier_wants_sorting(&view))
+        bytes += sizeof(*lane->sorting);
+    status =
+        cuda_check(cuda_driver.memory_allocate(&memory, bytes), "allocate a stream's counters");
     if (status)
         return status;
     lane->tally = (struct embed_tally *)(uintptr_t)memory;
-    return cuda_check(cuda_driver.fill_async(memory, 0, sizeof(struct embed_tally), stream),
+    if (bytes > sizeof(*lane->tally))
+        lane->sorting = (struct embed_sorting *)(lane->tally + 1);
+    return cuda_check(cuda_driver.fill_async(memory, 0, bytes, stream),
                       "clear a stream's counters");
 }
 
@@ -259,6 +268,7 @@ static int equip(struct lane_call *call, cuda_stream stream, size_t extra_bytes,
     call->extra = (uint8_t *)(call->control + 1);
     call->staging = call->arena ? call->arena->block->data : NULL;
     call->tally = lane->tally;
+    call->sorting = lane->sorting;
     return 0;
 }
 

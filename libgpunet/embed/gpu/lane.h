@@ -19,7 +19,10 @@ struct lane_call {
     struct embed_control *control;
     uint8_t *extra;
     uint8_t *staging; /* aligned to 128 bytes, and this call's while the stream is at it */
+
+    /* In GPU memory. */
     struct embed_tally *tally;
+    struct embed_sorting *sorting; /* if tier_wants_sorting() */
 
     /* The submitter sets these before lane_start(). */
     int (*serve)(struct gpunet_table *table, struct lane_call *call); /* for each ready round */

@@ -10,6 +10,9 @@
 #define SLOT_OVERHEAD (sizeof(int64_t) + sizeof(uint64_t) + 1 + sizeof(uint32_t))
 #define TAGS_ALIGNMENT 128
 
+/* Over more host memory than this, a GPU's random reads wait for address translation. */
+#define TRANSLATED_BYTES (512 * MIB)
+
 static void choose_shape(const struct gpunet_table *table, uint64_t bytes, struct embed_view *cache)
 {
     const struct directory *directory = &table->directory;
@@ -142,4 +145,11 @@ struct embed_view tier_view(const struct gpunet_table *table, const struct table
         view.id_stride = (uint64_t)directory->id_stride;
     }
     return view;
+}
+
+bool tier_wants_sorting(const struct embed_view *view)
+{
+    bool caches_all = view->id_limit && view->sets == view->id_limit;
+
+    return !caches_all && view->shard_rows * view->row_bytes > TRANSLATED_BYTES;
 }

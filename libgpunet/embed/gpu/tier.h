@@ -15,4 +15,7 @@ struct table_gpu {
 /* On any other GPU than the table's own, the view is empty and every row comes through the host. */
 struct embed_view tier_view(const struct gpunet_table *table, const struct table_device *device);
 
+/* Whether a large batch is read faster in the order of the shard. */
+bool tier_wants_sorting(const struct embed_view *view);
+
 #endif

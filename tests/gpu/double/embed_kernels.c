@@ -27,6 +27,7 @@ static struct embed_round view_round(struct embed_round round)
     VIEW(round.rows, round.count * view->row_bytes);
     VIEW(round.control, 1);
     VIEW(round.tally, 1);
+    VIEW(round.sorting, 1);
     VIEW(round.miss_ids, round.count);
     VIEW(round.miss_places, round.count);
     VIEW(round.staged, round.count * view->row_bytes);
@@ -55,10 +56,11 @@ copy_optimistically(uint8_t *target, const volatile uint8_t *source, size_t byte
 }
 
 /* False if the row changed meanwhile. */
-static bool look_up(const struct embed_round *round, uint32_t place, uint64_t epoch)
+static bool look_up(const struct embed_round *round, uint32_t index, uint64_t epoch)
 {
     const struct embed_view *view = &round->view;
-    int64_t id = round->ids[place];
+    int64_t id = (round->sorting ? round->sorting->ids : round->ids)[index];
+    uint32_t place = round->sorting ? round->sorting->places[index] : index;
     uint8_t *target = round->rows + place * view->row_bytes;
     struct embed_source source = embed_resolve(round, id, epoch);
 
@@ -80,8 +82,10 @@ FAKE_KERNEL(embed_lookup, struct embed_round)
     struct embed_round round = view_round(*arguments);
     uint64_t epoch = embed_epoch(&round.view);
 
-    for (uint32_t place = 0; place < round.count; place++)
-        for (; !look_up(&round, place, epoch); epoch = embed_epoch(&round.view))
+    for (uint32_t region = 0; round.sorting && region < EMBED_REGIONS; region++)
+        round.sorting->counts[region] = round.sorting->filled[region] = 0;
+    for (uint32_t index = 0; index < round.count; index++)
+        for (; !look_up(&round, index, epoch); epoch = embed_epoch(&round.view))
             fake_cuda_pause();
     embed_end_lookup(&round);
 }
@@ -108,6 +112,31 @@ FAKE_KERNEL(embed_scatter, struct embed_round)
         fill_slot(view, slots[index], target, epoch);
     }
     free(slots);
+}
+
+FAKE_KERNEL(embed_count, struct embed_round)
+{
+    struct embed_round round = view_round(*arguments);
+
+    for (uint32_t place = 0; place < round.count; place++)
+        round.sorting->counts[embed_region(&round.view, round.ids[place])]++;
+}
+
+FAKE_KERNEL(embed_sort, struct embed_round)
+{
+    struct embed_round round = view_round(*arguments);
+    struct embed_sorting *sorting = round.sorting;
+    uint32_t starts[EMBED_REGIONS] = {0};
+
+    for (uint32_t region = 1; region < EMBED_REGIONS; region++)
+        starts[region] = starts[region - 1] + sorting->counts[region - 1];
+    for (uint32_t place = 0; place < round.count; place++) {
+        uint32_t region = embed_region(&round.view, round.ids[place]);
+        uint32_t position = starts[region] + sorting->filled[region]++;
+
+        sorting->ids[position] = round.ids[place];
+        sorting->places[position] = place;
+    }
 }
 
 FAKE_KERNEL(embed_copy, struct embed_move)

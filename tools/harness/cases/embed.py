@@ -132,6 +132,7 @@ def gpu_rates(trial: Trial) -> Figures:
     return {f"{mode.replace('-', '_')}_gb_per_s": rate for mode, rate in rates.items()} | {
         "of_index_select": rates["gpu-cached"] / rates["index-select"],
         "of_pcie": rates["gpu-pinned"] / rates["pinned-copy"],
+        **{f"{mode.replace('-', '_')}_1k_us": rows[mode]["small_batch_us"] for mode in modes[:3]},
     }
 
 
