@@ -10,8 +10,11 @@
 #include "io/udp_internal.h"
 
 enum {
-    /* Full slots are read a few at a time, so that they are still cached when they are placed. */
-    BULK_SLOTS = 4,
+    /*
+     * Full slots are read a few at a time, so that they are still cached when they are placed, but
+     * twice as many as a turn sends, so that a core that does both clears its backlog first.
+     */
+    BULK_SLOTS = 8,
     BULK_MESSAGE_BYTES = 8 * KIB,
     /* Other ports wait for at most this many reads of the busy one, or this long. */
     DIRECT_READS = 3,
