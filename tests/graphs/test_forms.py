@@ -381,6 +381,9 @@ REFUSED = {
     "edges is a pickle": {"edges": pickle.dumps(EDGES, 2)},
     "features holds Python objects": {"features": saved(np.save, np.array([{}]))},
     "pickle from torch.save()": {"features": zipped("x/data.pkl", b"")},
+    "features:ids holds Python objects": {
+        "features": saved(np.savez, x=X[ORDER], ids=np.array(ORDER, object))
+    },
     "features has no rows": {"features": saved(np.save, X[:0])},
     "features holds no features": {"features": ""},
     "features has 3 dimensions": {"features": saved(np.save, X.reshape(NODES, 2, 2))},

@@ -119,19 +119,45 @@ static int open_sparse(struct features *features, const struct arrays *arrays, c
     return result;
 }
 
-/* A member that does not fit is not what its name suggests, and is left alone. */
-static bool read_companion(const struct features *features, const struct arrays *arrays,
-                           const char *member, struct names *names)
+/*
+ * Reads the first of two members that has an entry for each row, and returns whether there is one.
+ * One of another shape is not what its name suggests, and is left alone.
+ */
+static int read_companion(const struct features *features, const struct arrays *arrays,
+                          const char *const members[2], struct names *names)
 {
-    struct values values = {0};
-    bool fits = arrays_read(arrays, member, &values) == 0 && values.array.dimensions > 0 &&
-                array_rows(&values.array) == features->rows &&
-                names_from_values(names, &values) == 0 && names->count == features->rows;
+    for (int i = 0; i < 2; i++) {
+        struct values values = {0};
 
-    if (!fits)
-        names_free(names);
-    values_free(&values);
-    return fits;
+        if (!arrays_has(arrays, members[i]))
+            continue;
+
+        int result = arrays_read(arrays, members[i], &values);
+        bool fits = result == 0 && values.array.dimensions > 0 &&
+                    array_rows(&values.array) == features->rows &&
+                    names_from_values(names, &values) == 0 && names->count == features->rows;
+
+        if (!fits)
+            names_free(names);
+        values_free(&values);
+        if (result < 0 || fits)
+            return result < 0 ? result : 1;
+    }
+    return 0;
+}
+
+/* Labels are optional, but without their ids the rows would go to the wrong nodes. */
+static int read_companions(struct features *features, const struct arrays *arrays)
+{
+    static const char *const labels[] = {"labels", "y"};
+    static const char *const ids[] = {"ids", "node_ids"};
+
+    features->has_labels = read_companion(features, arrays, labels, &features->labels) > 0;
+
+    int result = read_companion(features, arrays, ids, &features->ids);
+
+    features->has_ids = result > 0;
+    return result > 0 ? names_index(&features->ids) : result;
 }
 
 static int open_arrays(struct features *features)
@@ -143,14 +169,8 @@ static int open_arrays(struct features *features)
 
     if (result == 0)
         result = prefix ? open_sparse(features, &arrays, prefix) : open_dense(features, &arrays);
-    if (result == 0) {
-        features->has_labels = read_companion(features, &arrays, "labels", &features->labels) ||
-                               read_companion(features, &arrays, "y", &features->labels);
-        features->has_ids = read_companion(features, &arrays, "ids", &features->ids) ||
-                            read_companion(features, &arrays, "node_ids", &features->ids);
-    }
-    if (features->has_ids)
-        result = names_index(&features->ids);
+    if (result == 0)
+        result = read_companions(features, &arrays);
     arrays_close(&arrays);
     return result;
 }
