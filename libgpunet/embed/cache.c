@@ -183,7 +183,7 @@ static uint32_t use(const struct cache *cache, int64_t id, uint64_t now)
     return link;
 }
 
-static void prefetch_slots(const struct cache *cache, const int64_t *ids, size_t count)
+PREFETCHER void prefetch_slots(const struct cache *cache, const int64_t *ids, size_t count)
 {
     for (size_t k = 0; k < count; k++) {
         uint32_t link = cache->buckets[id_bucket(ids[k], cache->capacity)];

@@ -64,6 +64,15 @@ static inline int64_t directory_row(const struct directory *directory, int64_t i
     return row < directory->shard_rows ? (int64_t)row : -1;
 }
 
+/* The same for ids[k], in a walk over all `count`. */
+static inline int64_t directory_row_at(const struct directory *directory, const int64_t *ids,
+                                       size_t k, size_t count)
+{
+    if (directory->own.ids)
+        id_index_look_ahead(&directory->own, ids, k, count);
+    return directory_row(directory, ids[k]);
+}
+
 static inline int64_t directory_id(const struct directory *directory, uint64_t row)
 {
     if (directory->own.ids)

@@ -45,7 +45,7 @@ static int set_own_apart(struct fetch *fetch, const int64_t *ids, size_t count)
         return -ENOMEM;
     /* Each id is written to both lists, since a branch on its owner could not be predicted. */
     for (uint32_t i = 0; i < count; i++) {
-        int64_t row = table->disk ? -1 : directory_row(&table->directory, ids[i]);
+        int64_t row = table->disk ? -1 : directory_row_at(&table->directory, ids, i, count);
 
         own_rows[own] = row;
         own_places[own] = i;

@@ -22,8 +22,10 @@ int id_index_build(struct id_index *index)
     status =
         memory_allocate(&index->buckets, index->bucket_count, sizeof(uint32_t), "an index of ids");
     for (size_t i = 0; i < index->count && status == 0; i++) {
-        uint32_t *bucket = id_index_probe(index, index->ids[i]);
+        uint32_t *bucket;
 
+        id_index_look_ahead(index, index->ids, i, index->count);
+        bucket = id_index_probe(index, index->ids[i]);
         if (*bucket)
             return id_refuse_repeat(index->ids[i]);
         *bucket = (uint32_t)i + 1;

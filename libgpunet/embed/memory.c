@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 
+#define HUGE_PAGE_BYTES (2 * MIB)
+
 int scratch_grow(struct scratch *scratch, size_t bytes)
 {
     size_t capacity = bytes + bytes / 8 + 64;
@@ -18,10 +20,23 @@ int scratch_grow(struct scratch *scratch, size_t bytes)
     return 0;
 }
 
+/* Random reads otherwise slow down as an array grows. Only the huge pages within it are asked for.
+ */
+static void prefer_huge_pages(void *memory, size_t bytes)
+{
+    size_t skipped = -(uintptr_t)memory % HUGE_PAGE_BYTES;
+    size_t length = excess_u64(bytes, skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+
+    if (length)
+        madvise((uint8_t *)memory + skipped, length, MADV_HUGEPAGE);
+}
+
 int memory_allocate(void *array, size_t count, size_t element_bytes, const char *purpose)
 {
     void *memory = calloc(count ? count : 1, element_bytes);
 
+    if (memory)
+        prefer_huge_pages(memory, count * element_bytes);
     memcpy(array, &memory, sizeof(memory));
     return memory ? 0 : error_set(-ENOMEM, "out of memory for %s", purpose);
 }
@@ -33,7 +48,7 @@ int memory_map(size_t bytes, const char *purpose, uint8_t **memory)
 
     if (mapped == MAP_FAILED)
         return error_set(-ENOMEM, "out of memory for %zu bytes of %s", bytes, purpose);
-    madvise(mapped, bytes, MADV_HUGEPAGE);
+    prefer_huge_pages(mapped, bytes);
     *memory = mapped;
     return 0;
 }

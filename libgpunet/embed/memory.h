@@ -26,10 +26,12 @@ static inline void scratch_free(struct scratch *scratch)
     *scratch = (struct scratch){0};
 }
 
-/* Zeroed, for free(), and never null on success. `array` is the address of a pointer. */
+/* Both give zeros, in huge pages where they can. */
+
+/* For free(), and never null on success. `array` is the address of a pointer. */
 int memory_allocate(void *array, size_t count, size_t element_bytes, const char *purpose);
 
-/* Zeroed, and in huge pages if it can be: random reads otherwise slow down as a table grows. */
+/* Aligned to a page, and given back to the system by memory_unmap(). */
 int memory_map(size_t bytes, const char *purpose, uint8_t **memory);
 void memory_unmap(void *memory, size_t bytes);
 

@@ -5,6 +5,9 @@
 #include "base/random.h"
 #include "base/util.h"
 
+/* GCC takes a function that only prefetches for one with no effect, and drops its calls. */
+#define PREFETCHER static inline __attribute__((always_inline))
+
 /* ids[k] goes with row places[k] of the caller's buffer, or with row k if `places` is null. */
 struct picks {
     const int64_t *ids;

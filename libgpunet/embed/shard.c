@@ -18,7 +18,7 @@
 #define PREFETCH_BYTES 512
 #define LINE_BYTES 64
 
-static void prefetch_row(const struct gpunet_table *table, int64_t row)
+PREFETCHER void prefetch_row(const struct gpunet_table *table, int64_t row)
 {
     const uint8_t *start = table->shard + (size_t)row * table->row_bytes;
 
@@ -78,7 +78,7 @@ int shard_read_run(struct gpunet_table *table, uint64_t first, size_t count, uin
 int shard_find(const struct gpunet_table *table, const int64_t *ids, size_t count, int64_t *found)
 {
     for (size_t k = 0; k < count; k++) {
-        int64_t row = directory_row(&table->directory, ids[k]);
+        int64_t row = directory_row_at(&table->directory, ids, k, count);
 
         if (unlikely(row < 0))
             return table_refuse_id(table, ids[k]);
