@@ -4,6 +4,9 @@ if not cmocka.found()
   subdir_done()
 endif
 
+# cmocka 2 prefers names that cmocka 1 lacks.
+cmocka = declare_dependency(dependencies: cmocka, compile_args: '-DCMOCKA_DISABLE_DEPRECATION_WARNINGS')
+
 add_test_setup('default', exclude_suites: 'long', is_default: true)
 
 # Tests take turns on a GPU. With none they only skip, and need not hold up the others for that.

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -22,13 +23,14 @@ PARAMETERS = {
     "pml": "ob1",
     "btl": "self,tcp",  # with shared memory, a receiver can fetch a message without its sender
     "btl_tcp_if_include": "lo",
-    "oob_tcp_if_include": "lo",
     "mpi_yield_when_idle": "1",
     "op": "^avx",  # its 8-bit sums saturate, and these tests compare results with Open MPI's
     "odls_base_sigkill_timeout": "0",
 }
 # Open MPI leaks, and the preload comes before the sanitizer's own library.
 SANITIZER = {"ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"}
+# As a variable, this reaches only Open MPI 4. The launcher of 5 refuses to keep to loopback.
+LOOPBACK = {"GPUNET_IFACE": "lo", "OMPI_MCA_oob_tcp_if_include": "lo"}
 PRELOAD = {"LD_PRELOAD": LIBRARY, "GPUNET_LOG": "info"}
 
 pytestmark = pytest.mark.skipif(
@@ -42,7 +44,7 @@ unsanitized = pytest.mark.skipif(
 
 def run(command, **variables):
     environment = {key: text for key, text in os.environ.items() if not key.startswith("GPUNET_")}
-    environment |= {"GPUNET_IFACE": "lo"} | SANITIZER | variables
+    environment |= LOOPBACK | SANITIZER | variables
     words = ["timeout", "--kill-after=5", "90", *map(str, command)]
     return subprocess.run(words, env=environment, capture_output=True, text=True, input="")
 
@@ -52,16 +54,13 @@ def mpirun(command, settings, *options, **variables):
     words = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", *options]
     for name, value in PARAMETERS.items():
         words += ["--mca", name, value]
-    for own in settings:
-        words += [
-            "-n",
-            1,
-            "env",
-            *(f"{name}={value}" for name, value in own.items()),
-            *command,
-            ":",
-        ]
-    return run(words[:-1], **variables)
+    # One program for all, since mpirun 5.0.7 crashes when it is given several.
+    script = "case $OMPI_COMM_WORLD_RANK in\n"
+    for rank, own in enumerate(settings):
+        assignments = shlex.join(f"{name}={value}" for name, value in own.items())
+        script += f'{rank}) exec env {assignments} "$@" ;;\n'
+    script += "esac"
+    return run([*words, "-n", len(settings), "sh", "-c", script, "sh", *command], **variables)
 
 
 def ranks(count, **settings):
@@ -173,7 +172,8 @@ def test_rank_without_the_preload_ends_the_job_with_advice():
 
 
 def test_dead_rank_is_named_to_the_survivors():
-    job = mpirun([SCENARIOS, "death"], apart(3, GPUNET_TIMEOUT="2s"), "--enable-recovery")
+    survive = ("--enable-recovery", "--mca", "mpi_ft_enable", "1")  # Open MPI 5 needs the second
+    job = mpirun([SCENARIOS, "death"], apart(3, GPUNET_TIMEOUT="2s"), *survive)
     assert "does not hold" not in job.stderr
     told = re.findall(r"rank (\d) was told: gpunet: .*rank 1", job.stdout)
     assert sorted(told) == ["0", "0", "2", "2"], job.stdout + job.stderr

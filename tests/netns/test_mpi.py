@@ -34,7 +34,9 @@ def test_sums_are_right_and_use_every_link(raise_fabric, program, preload, backe
 
 def test_two_ranks_on_each_host_with_no_default_route(pair, program, preload):
     scenarios = (program("mpi-scenarios"), "communicators", "progress")
-    job = mpi.launch(pair, ("a0", "a0", "b0", "b0"), *scenarios, environment=preload)
+    # In Open MPI 5.0, han reads freed memory if a communicator is left for MPI_Finalize.
+    hosts, parameters = ("a0", "a0", "b0", "b0"), {"coll": "^han"}
+    job = mpi.launch(pair, hosts, *scenarios, environment=preload, parameters=parameters)
     job.output()
     assert "ranks 4, hosts 2" in job.stderr
     assert job.stderr.count(" 0 through MPI") == 4

@@ -29,7 +29,8 @@ def launch(
 ) -> Process:
     """Starts one rank for each entry of `hosts`. Only the ranks get `environment`, and
     `parameters` are Open MPI's."""
-    addresses = [fabric.address(host) for host in hosts]
+    # Open MPI 5 fails to launch if mpirun's own host is given by its address.
+    addresses = [host if host == hosts[0] else fabric.address(host) for host in hosts]
     shell = [str(SHELL), fabric.name, ",".join(f"{host}={fabric.address(host)}" for host in hosts)]
     parameters = {
         "plm_rsh_agent": " ".join(shell),
