@@ -54,10 +54,8 @@ static int open_device(const struct settings *settings, const char *interface,
         .log = log_dpdk,
     };
     char problem[DPDK_PROBLEM_MAX];
-    int error = driver ? 0 : loader_load(&driver);
+    int error;
 
-    if (error)
-        return error;
     config->driver = driver;
     driver_process = getpid();
     error = driver->open(&request, &config->device, &config->info, problem);
@@ -192,12 +190,14 @@ int dpdk_attach(const struct settings *settings, const char *interface, struct i
     attachment = calloc(1, sizeof(*attachment));
     if (!attachment)
         return error_set(-ENOMEM, "out of memory for the dpdk back end");
-    error = addressing_load(settings, interface, *router, &attachment->addressing);
-    if (!error) {
-        pthread_mutex_lock(&registry_lock);
+    pthread_mutex_lock(&registry_lock);
+    /* First, since no other mistake is worth mending without DPDK. */
+    error = driver ? 0 : loader_load(&driver);
+    if (!error)
+        error = addressing_load(settings, interface, *router, &attachment->addressing);
+    if (!error)
         error = acquire(settings, interface, attachment);
-        pthread_mutex_unlock(&registry_lock);
-    }
+    pthread_mutex_unlock(&registry_lock);
     if (!error)
         error = open_io(settings, attachment, io, router);
     if (error) {

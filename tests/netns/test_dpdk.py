@@ -216,7 +216,8 @@ def test_processes_share_af_packet_but_not_af_xdp(pair, perf_on):
     assert all(default.report(client)["round_trips"] for client in clients)
 
 
-NOBODY = ("setpriv", "--bounding-set=-all", "--inh-caps=-all")
+# The one capability lets it reach a build in a closed home directory.
+NOBODY = ("setpriv", "--bounding-set=-all,+dac_read_search", "--inh-caps=-all")
 NO_LOCKING = ("setpriv", "--bounding-set=-ipc_lock", "prlimit", "--memlock=65536")
 MISTAKES = {
     "no-port": ({"dpdk_args": dpdk.EAL}, (), "dpdk-devbind.py"),
@@ -256,6 +257,7 @@ def test_missing_libraries_are_named(pair, perf_on, program, tmp_path):
     moved = replace(moved, program=tmp_path / "conformance")
     shutil.copy(program("conformance"), tmp_path)
     assert "-Ddpdk=enabled" in failure_of(moved, "listen", ":0")
+    assert "-Ddpdk=enabled" in failure_of(with_settings(moved, iface="lo"), "listen", ":0")
     other_release = module.read_bytes().replace(b"librte_eal.so.", b"librte_eal.no.")
     (tmp_path / module.name).write_bytes(other_release)
     assert "DPDK is missing (librte_eal" in failure_of(moved, "listen", ":0")

@@ -10,6 +10,7 @@ summary(
 library_sources += files('dpdk.c', 'host.c', 'neighbours.c', 'port.c', 'receive.c', 'send.c')
 dpdk_module_sources = files(
   'module/af_xdp.c',
+  'module/argparse.c',
   'module/burst.c',
   'module/device.c',
   'module/eal.c',
