@@ -22,9 +22,6 @@ enum kernel {
 #define TILE_BYTES (16 * KIB)
 #define BLOCKS_MAX 1056
 
-/* These fill the bus. More would only take the GPU from other work. */
-#define BUS_BLOCKS_MAX 128
-
 /* With fewer ids, all are in flight at once in any order. */
 #define SORTED_MIN 8192
 
@@ -106,8 +103,6 @@ static int enqueue_rounds(const struct submission *submission, struct embed_roun
         round.number++;
         round.tile_rows = choose_tile_rows(&round);
         tiles = (round.count + round.tile_rows - 1) / round.tile_rows;
-        if (round.view.shard && !round.view.sets)
-            tiles = min_u64(tiles, BUS_BLOCKS_MAX);
         if (round.sorting)
             status = enqueue_sorting(submission, &round);
         if (status == 0)
