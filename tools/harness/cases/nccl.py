@@ -25,10 +25,9 @@ def compare(trial: Trial, slow_link: bool) -> Figures:
     gbps = statistics.median(ours)
     require_carried("nccl-perf", gbps, capacity_gbps)
     figures = {"busbw_gbps": gbps, "worst_gbps": min(ours), "of_capacity": gbps / capacity_gbps}
-    # This veth has one queue, so only udp takes more than one engine by default.
-    if trial.backend == "udp":
-        network = nccl.plugin(trial.build, "udp") | {"GPUNET_ENGINES": "1"}
-        figures["one_engine_gbps"] = statistics.median(measure_gbps(trial, network, slow_link))
+    if trial.backend == "udp" and not slow_link:
+        network = nccl.plugin(trial.build, "udp") | {"NCCL_MIN_NCHANNELS": "4"}
+        figures["four_channels_gbps"] = statistics.median(measure_gbps(trial, network, slow_link))
     if trial.with_peers:
         for name, network in (("sockets", nccl.SOCKETS), ("16_sockets", nccl.SIXTEEN_SOCKETS)):
             theirs = measure_gbps(trial, network, slow_link)
