@@ -1,7 +1,8 @@
-"""examples/ddp.py under torchrun, beside Gloo."""
+"""examples/ddp.py under torchrun, beside Gloo, and the manual's lines for PyTorch."""
 
 import json
 import os
+import re
 import runpy
 import socket
 import subprocess
@@ -22,7 +23,8 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def train_in_forks(directory, *arguments):
+def run_launched(work):
+    """Runs two ranks, with the variables that a launcher would set."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
 
@@ -30,11 +32,18 @@ def train_in_forks(directory, *arguments):
         os.environ.update(RANK=str(rank), WORLD_SIZE="2", GLOO_SOCKET_IFNAME="lo")
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
         torch.set_num_threads(1)
+        work(rank)
+
+    run_ranks(2, rank_main)
+
+
+def train_in_forks(directory, *arguments):
+    def train(rank):
         sys.argv[1:] = [*ARGUMENTS, *arguments]
         with open(directory / str(rank), "w") as sys.stdout:
             runpy.run_path(str(EXAMPLE), run_name="__main__")
 
-    run_ranks(2, rank_main)
+    run_launched(train)
     return json.loads((directory / "0").read_text())
 
 
@@ -70,3 +79,19 @@ def test_with_int8_the_accuracy_is_within_half_a_point(gloo, tmp_path):
     compressed = train_in_forks(tmp_path, "--codec", "int8")
     assert compressed["losses"] != gloo["losses"]
     assert compressed["accuracy_percent"] == pytest.approx(gloo["accuracy_percent"], abs=0.5)
+
+
+def test_the_manuals_lines_average_the_gradients():
+    page = (ROOT / "docs" / "python.md").read_text()
+    code = re.search(r"```python\n(import gpunet.torch.*?)```", page, re.DOTALL)[1]
+
+    def step(rank):
+        layer = torch.nn.Linear(20000, 1, bias=False)
+        wrapper = torch.nn.parallel.DistributedDataParallel
+        names = {"torch": torch, "model": layer, "DistributedDataParallel": wrapper}
+        exec(code, names)
+        names["model"](torch.full((1, 20000), 1.0 + 2 * rank)).sum().backward()
+        assert torch.allclose(layer.weight.grad, torch.tensor(2.0), rtol=0.02)
+        torch.distributed.destroy_process_group()
+
+    run_launched(step)

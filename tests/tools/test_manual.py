@@ -81,15 +81,44 @@ def test_a_python_example_uses_only_what_the_package_has(code):
             assert is_module or re.search(rf"(def|class) {name}\b|\b{name} =", package), name
 
 
-@pytest.mark.parametrize("code", [e for e in examples("python") if "gpunet, numpy" in e.values[0]])
-def test_a_python_example_that_needs_only_numpy_runs(code, tmp_path):
+def run_python(containing, directory, before="", after=""):
+    """Runs the one example that has this text."""
+    (code,) = [each.values[0] for each in examples("python") if containing in each.values[0]]
     needs_plain_build()
     settings = {
         "PYTHONPATH": str(ROOT / "libgpunet/python"),
         "LD_LIBRARY_PATH": str(BUILD / "libgpunet"),
         "GPUNET_BACKEND": "udp",
     }
-    run(sys.executable, "-c", code, cwd=tmp_path, env=os.environ | settings)
+    script = f"{before}\n{code}\n{after}"
+    return run(sys.executable, "-c", script, cwd=directory, env=os.environ | settings)
+
+
+def test_the_python_example_of_groups_and_sockets_runs(tmp_path):
+    assert "hello" in run_python("import gpunet, numpy", tmp_path)
+
+
+def test_the_python_example_of_a_table_runs(tmp_path):
+    save = "import numpy; numpy.save('items.npy', numpy.arange(2**20, dtype='f4')[:, None])"
+    rows = run_python("items.npy", tmp_path, save, "print(rows.tolist())")
+    assert rows == "[[7.0], [1000000.0], [7.0]]\n"
+
+
+def test_the_python_example_of_a_gnn_client_gets_answers(tmp_path):
+    tool, store, model = BUILD / "tools/gpunet-gnn/gpunet-gnn", tmp_path / "store", tmp_path / "m"
+    run(tool, "generate", "--nodes=5000", "--degree=2", "--features=4", "--out", store)
+    run(tool, "random-model", "--widths=4,4,3", "--out", model)
+    serve = [tool, "serve", store, "--model", model, "--listen=127.0.0.1:0"]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(line for line in server.stdout if "serving on" in line).split()[-1]
+            before = (
+                "import gpunet.gnn, numpy; x = numpy.ones((2, 4), 'f4'); real = gpunet.gnn.Client\n"
+                f"gpunet.gnn.Client = lambda _: real('{address}')"
+            )
+            assert run_python("gnn.Client", tmp_path, before, "print(logits.shape)") == "(2, 3)\n"
+        finally:
+            server.kill()
 
 
 @functools.cache
@@ -121,6 +150,17 @@ def test_every_link_leads_somewhere(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert broken == []
+
+
+def test_the_functions_constants_and_variables_that_it_names_exist():
+    names = r"\b(?:gpunet|GPUNET)_\w*[^\W_]\b"
+    directories = "bpf", "ctrl", "libgpunet", "tests", "tools"
+    sources = [path for name in directories for path in (ROOT / name).rglob("*") if path.is_file()]
+    known = set(re.findall(names, "".join(path.read_text("latin-1") for path in sources)))
+    # Another test holds this table to the code.
+    keys = re.findall(r"^\| `(\w+)`", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
+    known |= {f"GPUNET_{key.upper()}" for key in keys}
+    assert set(re.findall(names, "".join(page.read_text() for page in PAGES))) - known == set()
 
 
 def test_the_readme_lists_every_page():
