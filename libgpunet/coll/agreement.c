@@ -20,6 +20,7 @@ _Static_assert(sizeof(struct letter) <= GPUNET_SMALL_MESSAGE_MAX, "a letter must
 struct agreement {
     struct letter ours;
     struct letter theirs;
+    struct letter half;     /* what leaves of ours, if that is not its start */
     struct letter *outcome; /* one of those two */
     struct gpunet_group *group;
     const struct plan *plan;
@@ -50,12 +51,40 @@ static int await(struct links *links, int expected, uint64_t *received_bytes)
     return 0;
 }
 
-/* Sends our letter to `to` and receives theirs from `from`. Either may be NO_PEER. */
-static int exchange(struct agreement *agreement, int to, int from)
+/* An inline vector's elements, or its bytes if nothing is reduced. */
+static uint64_t unit_bytes(const struct agreement *agreement)
+{
+    return call_reduces(&agreement->plan->call) ? agreement->plan->element_bytes : 1;
+}
+
+static struct span whole(const struct agreement *agreement)
+{
+    uint64_t bytes = agreement->vector_bytes;
+
+    return (struct span){0, bytes ? bytes / unit_bytes(agreement) : 0};
+}
+
+static uint8_t *start_of(struct agreement *agreement, struct span part)
+{
+    return agreement->ours.vector + part.offset * unit_bytes(agreement);
+}
+
+static struct letter *letter_with(struct agreement *agreement, struct span part)
+{
+    if (part.offset == 0)
+        return &agreement->ours;
+    agreement->half.terms = agreement->ours.terms;
+    memcpy(agreement->half.vector, start_of(agreement, part), part.count * unit_bytes(agreement));
+    return &agreement->half;
+}
+
+/* Sends our letter with `part` to `to`, and receives theirs from `from`. Either may be NO_PEER. */
+static int exchange_part(struct agreement *agreement, int to, int from, struct span part)
 {
     struct gpunet_group *group = agreement->group;
-    uint64_t bytes = sizeof(struct terms) + agreement->vector_bytes;
-    struct link_message send = {to, GPUNET_OP_SEND, &agreement->ours, bytes, .is_alone = true};
+    uint64_t bytes = sizeof(struct terms) + part.count * unit_bytes(agreement);
+    struct link_message send = {to, GPUNET_OP_SEND, letter_with(agreement, part), bytes,
+                                .is_alone = true};
     struct link_message receive = {from,
                                    GPUNET_OP_RECV,
                                    &agreement->theirs,
@@ -73,6 +102,33 @@ static int exchange(struct agreement *agreement, int to, int from)
     return status;
 }
 
+static int exchange(struct agreement *agreement, int to, int from)
+{
+    return exchange_part(agreement, to, from, whole(agreement));
+}
+
+/* Once the ranks agree, the parts of the result need no terms. */
+static int swap_results(struct agreement *agreement, int peer, struct span ours, struct span theirs)
+{
+    struct links *links = agreement->group->links;
+    uint64_t bytes = theirs.count * unit_bytes(agreement);
+    uint64_t received = 0;
+    struct link_message send = {peer, GPUNET_OP_SEND, start_of(agreement, ours),
+                                ours.count * unit_bytes(agreement), .is_alone = true};
+    struct link_message receive = {peer,  GPUNET_OP_RECV,   start_of(agreement, theirs),
+                                   bytes, .is_alone = true, .depth = agreement->depth};
+    int status = links_post(links, &send);
+
+    if (status == 0)
+        status = links_post(links, &receive);
+    if (status == 0)
+        status = await(links, 2, &received);
+    if (status == 0 && received != bytes)
+        return group_fail(agreement->group,
+                          error_set(-EPROTO, "rank %d sent a malformed message", peer));
+    return status;
+}
+
 static int pass_on_outcome(struct agreement *agreement, int to)
 {
     uint64_t bytes = sizeof(struct terms) + agreement->vector_bytes;
@@ -84,20 +140,20 @@ static int pass_on_outcome(struct agreement *agreement, int to)
 
 /* Both ends of an exchange must combine in the same order. Without a reduction, at most one of two
  * bytes is not zero, so their sum is that byte. */
-static void absorb(struct agreement *agreement, bool theirs_first, bool is_last)
+static void absorb(struct agreement *agreement, struct span part, bool theirs_first, bool is_last)
 {
     const struct plan *plan = agreement->plan;
     bool reduces = call_reduces(&plan->call);
     struct codec_step step = {
         .type = reduces ? plan->call.type : GPUNET_U8,
         .reduction = plan->call.reduction,
-        .count = reduces ? plan->vector_count : agreement->vector_bytes,
+        .count = part.count,
         .divisor = is_last && plan->call.reduction == GPUNET_AVERAGE ? (uint32_t)plan->size : 0,
         .inputs = {agreement->theirs.vector},
         .input_count = 1,
         .local_position = theirs_first,
-        .local = agreement->ours.vector,
-        .result = agreement->ours.vector,
+        .local = start_of(agreement, part),
+        .result = start_of(agreement, part),
     };
 
     terms_merge(&agreement->ours.terms, &agreement->theirs.terms);
@@ -113,6 +169,48 @@ static int rank_of(const struct agreement *agreement, int member)
     return layout_has_tiers(layout) ? layout_rank_at(layout, member, 0) : member;
 }
 
+/* The part of the vector that `member` answers for after that many halvings. */
+static struct span part_of(const struct agreement *agreement, int member, int halvings)
+{
+    struct span part = whole(agreement);
+
+    for (int level = 0; level < halvings && level < agreement->plan->inline_halvings; level++) {
+        uint64_t lower = part.count / 2;
+
+        part = member & 1 << level ? (struct span){part.offset + lower, part.count - lower}
+                                   : (struct span){part.offset, lower};
+    }
+    return part;
+}
+
+/*
+ * Ranks that disagree may halve differently. But two that exchange letters then know of it, and use
+ * neither's values, and after the last level all know.
+ */
+static int run_levels(struct agreement *agreement, int levels, int member)
+{
+    int status = 0;
+
+    for (int level = 0; level < levels && status == 0; level++, agreement->depth++) {
+        int other = member ^ 1 << level;
+        int partner = rank_of(agreement, other);
+
+        status = exchange_part(agreement, partner, partner, part_of(agreement, other, level + 1));
+        if (status == 0)
+            absorb(agreement, part_of(agreement, member, level + 1),
+                   partner < agreement->plan->rank, level == levels - 1);
+    }
+    if (terms_have_dissent(&agreement->ours.terms))
+        return status;
+    for (int level = agreement->plan->inline_halvings; level > 0 && status == 0; level--) {
+        int other = member ^ 1 << (level - 1);
+
+        status = swap_results(agreement, rank_of(agreement, other),
+                              part_of(agreement, member, level), part_of(agreement, other, level));
+    }
+    return status;
+}
+
 static int run_in_core(struct agreement *agreement, const struct butterfly *butterfly, int member)
 {
     int status = 0;
@@ -120,16 +218,11 @@ static int run_in_core(struct agreement *agreement, const struct butterfly *butt
     if (butterfly->twin >= 0) {
         status = exchange(agreement, NO_PEER, rank_of(agreement, butterfly->twin));
         if (status == 0)
-            absorb(agreement, false, false);
+            absorb(agreement, whole(agreement), false, false);
     }
     agreement->depth += butterfly->has_outsiders;
-    for (int level = 0; level < butterfly->levels && status == 0; level++, agreement->depth++) {
-        int partner = rank_of(agreement, member ^ 1 << level);
-
-        status = exchange(agreement, partner, partner);
-        if (status == 0)
-            absorb(agreement, partner < agreement->plan->rank, level == butterfly->levels - 1);
-    }
+    if (status == 0)
+        status = run_levels(agreement, butterfly->levels, member);
     if (status == 0 && butterfly->twin >= 0)
         status = exchange(agreement, rank_of(agreement, butterfly->twin), NO_PEER);
     return status;
@@ -175,7 +268,7 @@ static int run_in_tiers(struct agreement *agreement, const struct layout *layout
         agreement->depth = steps_for(reach);
         status = exchange(agreement, NO_PEER, own[reach]);
         if (status == 0)
-            absorb(agreement, false, false);
+            absorb(agreement, whole(agreement), false, false);
     }
     agreement->depth = steps_for(layout->most);
     if (status == 0)

@@ -4,6 +4,7 @@
  * Who sends to whom depends on nothing that they could disagree on, so a disagreement neither
  * hangs nor leaves a message behind. A small collective is done in the same messages, as an
  * AllReduce of a vector to which each rank adds its input, and from which it takes its output.
+ * Over many hosts the first levels halve that vector, and its parts are swapped back at the end.
  */
 #ifndef COLL_AGREEMENT_H
 #define COLL_AGREEMENT_H

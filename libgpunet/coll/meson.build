@@ -9,6 +9,7 @@ library_sources += files(
   'device.c',
   'doubling.c',
   'group.c',
+  'halving.c',
   'hierarchy.c',
   'ipc.c',
   'ipc_arena.c',

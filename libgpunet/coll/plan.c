@@ -1,5 +1,7 @@
 #include "coll/plan.h"
 
+#include "coll/butterfly.h"
+
 /* Segments start on a cache line, if the buffer does. */
 #define SEGMENT_GRANULE 64
 
@@ -13,6 +15,17 @@
 #define DOUBLING_BYTES_MAX (128 * KIB)
 #define TWO_SHOT_BYTES_MAX (512 * KIB)
 #define TWO_SHOT_RANKS_MAX 16
+
+/* Between hosts, a ring's many exchanges pay once each moves this much. */
+#define RING_SEGMENT_BYTES_MIN (8 * KIB)
+
+/* It needs a slot for every other rank, and beyond this the pieces get too small. */
+#define HALVING_RANKS_MAX 32
+
+/* An inline vector is halved, at one more exchange each time, until one half of the hosts sends the
+ * other no more than the first of these, or a host no more than the second. */
+#define INLINE_CROSSING_BYTES (16 * KIB)
+#define INLINE_HALVED_BYTES_MIN (2 * KIB)
 
 /* Between hosts it needs a slot for each rank of the group, which makes the pieces small. */
 #define TWO_SHOT_TIERED_RANKS_MAX 32
@@ -91,25 +104,53 @@ static bool is_inline(const struct plan *plan)
            plan->codec.kind == CODEC_NONE && may_be_inline(call);
 }
 
+/* The last level gains nothing by it, and neither does shared memory. */
+static int count_inline_halvings(const struct plan *plan, const struct layout *layout)
+{
+    int levels = butterfly_of(0, layout->hosts).levels;
+    uint64_t most = max_u64(2 * INLINE_CROSSING_BYTES >> levels, INLINE_HALVED_BYTES_MIN);
+    int halvings = 0;
+
+    while (halvings < levels - 1 && vector_bytes(plan) >> halvings > most)
+        halvings++;
+    return halvings;
+}
+
+static bool is_lossy(const struct plan *plan)
+{
+    return plan->codec.kind != CODEC_NONE && plan->codec.kind != CODEC_LOSSLESS;
+}
+
+static bool suits_halving(const struct plan *plan, const struct layout *layout)
+{
+    return plan->call.kind == CALL_ALLREDUCE && !is_lossy(plan) && layout->most == 1 &&
+           plan->size > 2 && plan->size <= HALVING_RANKS_MAX &&
+           !butterfly_of(0, plan->size).has_outsiders;
+}
+
 /*
  * Recursive doubling has the fewest exchanges and sends the most. Two-shot sends no more than a
  * ring, in two exchanges, and encodes each value only twice. A ring talks to one neighbour, so
  * large messages cross a network's core least often and never converge on one receiver.
  */
-static enum gpunet_algorithm choose_automatically(const struct plan *plan)
+static enum gpunet_algorithm choose_automatically(const struct plan *plan,
+                                                  const struct layout *layout)
 {
-    bool is_lossy = plan->codec.kind != CODEC_NONE && plan->codec.kind != CODEC_LOSSLESS;
-
+    if (layout->hosts > 2 && !is_lossy(plan) &&
+        vector_bytes(plan) >
+            max_u64(RING_SEGMENT_BYTES_MIN * (uint64_t)parties(plan), PLAN_INLINE_BYTES_MAX))
+        return GPUNET_ALGORITHM_RING;
     if (plan->call.kind == CALL_ALLREDUCE && vector_bytes(plan) <= DOUBLING_BYTES_MAX)
         return GPUNET_ALGORITHM_RECURSIVE_DOUBLING;
     if (parties(plan) > 2 && parties(plan) <= TWO_SHOT_RANKS_MAX &&
         plan->size <= TWO_SHOT_TIERED_RANKS_MAX &&
-        (vector_bytes(plan) <= TWO_SHOT_BYTES_MAX || (is_lossy && call_reduces(&plan->call))))
+        (vector_bytes(plan) <= TWO_SHOT_BYTES_MAX || (is_lossy(plan) && call_reduces(&plan->call))))
         return GPUNET_ALGORITHM_TWO_SHOT;
     return GPUNET_ALGORITHM_RING;
 }
 
-static const struct algorithm *choose_algorithm(const struct plan *plan)
+static const struct algorithm *choose_algorithm(const struct plan *plan,
+                                                const struct layout *layout)
 {
     enum gpunet_algorithm choice = plan->call.algorithm;
     enum call_kind kind = plan->call.kind;
@@ -120,8 +161,10 @@ static const struct algorithm *choose_algorithm(const struct plan *plan)
         return &algorithm_broadcast;
     if (kind == CALL_REDUCE)
         return &algorithm_reduce;
+    if (choice == GPUNET_ALGORITHM_AUTO && suits_halving(plan, layout))
+        return &algorithm_halving;
     if (choice == GPUNET_ALGORITHM_AUTO)
-        choice = choose_automatically(plan);
+        choice = choose_automatically(plan, layout);
     if (choice == GPUNET_ALGORITHM_RECURSIVE_DOUBLING)
         return &algorithm_doubling;
     return choice == GPUNET_ALGORITHM_TWO_SHOT ? &algorithm_two_shot : &algorithm_ring;
@@ -152,7 +195,9 @@ static void cut_into_pieces(struct plan *plan)
     plan->slot_bytes = slot_bytes_for(plan, min_u64(plan->piece_count, plan->segment_count));
     plan->rounds = divide_up(plan->segment_count, plan->piece_count * plan->trips_per_round) +
                    plan->extra_rounds;
-    plan->turns = (divide_up(plan->rounds, PLAN_LANES) * plan->phases + 1) * PLAN_LANES;
+    plan->turns = (divide_up(plan->rounds, PLAN_LANES) * plan->phases + 1 +
+                   plan_lane_delay(plan, PLAN_LANES - 1)) *
+                  PLAN_LANES;
 }
 
 void plan_make(struct plan *plan, const struct call *call, int rank, int size,
@@ -166,10 +211,13 @@ void plan_make(struct plan *plan, const struct call *call, int rank, int size,
     lay_out_vector(plan);
     if (uses_codec(plan))
         plan->codec = call->codec;
-    if (is_inline(plan))
+    if (is_inline(plan)) {
+        if (call->algorithm == GPUNET_ALGORITHM_AUTO)
+            plan->inline_halvings = count_inline_halvings(plan, layout);
         return;
+    }
     plan->direct = !call->on_device && plan->codec.kind == CODEC_NONE;
-    plan->algorithm = choose_algorithm(plan);
+    plan->algorithm = choose_algorithm(plan, layout);
     if (plan->layout) {
         plan->between = plan->algorithm;
         plan->algorithm = &algorithm_hierarchy;
@@ -180,6 +228,8 @@ void plan_make(struct plan *plan, const struct call *call, int rank, int size,
 
 const char *plan_algorithm_name(const struct plan *plan)
 {
+    if (plan->inline_halvings > 0)
+        return plan->layout ? "hierarchical-recursive-halving" : algorithm_halving.name;
     if (!plan->layout)
         return (plan->algorithm ? plan->algorithm : &algorithm_doubling)->name;
     if (plan->between == &algorithm_ring)

@@ -44,6 +44,7 @@ struct algorithm {
 
 extern const struct algorithm algorithm_ring;
 extern const struct algorithm algorithm_doubling;
+extern const struct algorithm algorithm_halving;
 extern const struct algorithm algorithm_two_shot;
 extern const struct algorithm algorithm_broadcast;
 extern const struct algorithm algorithm_reduce;
@@ -55,7 +56,8 @@ struct plan {
     int rank;
     int size;
     const struct algorithm *algorithm; /* null if the data is inline */
-    struct codec_spec codec;           /* none if the call's is skipped */
+    int inline_halvings;     /* then, the levels that exchange only half of what is left */
+    struct codec_spec codec; /* none if the call's is skipped */
     size_t element_bytes;
     uint32_t contributors; /* what an average divides by */
 
@@ -75,6 +77,7 @@ struct plan {
     uint32_t phases;
     uint32_t width;     /* the most slots that a turn receives into, or sends from */
     uint32_t encodings; /* whose errors add up in one element of the result */
+    bool staggered;     /* the lanes are at different stages, since those load different links */
     uint64_t rounds;
     uint64_t turns;
     bool direct; /* messages go from and to the caller's buffers where they can */
@@ -95,6 +98,12 @@ struct span plan_piece_of(const struct plan *plan, struct span whole, uint64_t r
 
 /* The same for a segment of the vector. */
 struct span plan_piece(const struct plan *plan, int segment, uint64_t round);
+
+/* The turns that a lane sits out at first. */
+static inline uint64_t plan_lane_delay(const struct plan *plan, uint64_t lane)
+{
+    return plan->staggered ? lane * plan->phases / PLAN_LANES : 0;
+}
 
 /* The rank that is `distance` places further round the ring. */
 static inline int plan_rank_at(const struct plan *plan, int distance)

@@ -52,9 +52,12 @@ int turn_visit(const struct plan *plan, uint64_t index, const struct turn_visito
                void *context)
 {
     struct turn turn = {plan, index % PLAN_LANES, index / PLAN_LANES, visitor, context, 0};
-    uint64_t round = turn.tick / plan->phases * PLAN_LANES + turn.lane;
-    uint32_t stage = (uint32_t)(turn.tick % plan->phases);
+    uint64_t delay = plan_lane_delay(plan, turn.lane);
+    uint64_t round = (turn.tick - delay) / plan->phases * PLAN_LANES + turn.lane;
+    uint32_t stage = (uint32_t)((turn.tick - delay) % plan->phases);
 
+    if (turn.tick < delay)
+        return 0;
     if (stage == 0 && round >= PLAN_LANES && round - PLAN_LANES < plan->rounds)
         plan->algorithm->stage(&turn, round - PLAN_LANES, plan->phases);
     if (round < plan->rounds)
@@ -160,6 +163,16 @@ struct message turn_encode_input(struct turn *turn, struct span piece, uint32_t 
         return input_message(turn->plan, piece);
     step = turn_step(turn, piece);
     turn_add_input(turn, &step, piece);
+    return turn_encode(turn, &step, slot);
+}
+
+struct message turn_encode_output(struct turn *turn, struct span piece, uint32_t slot)
+{
+    struct codec_step step = turn_step(turn, piece);
+
+    if (turn->plan->direct)
+        return output_message(turn->plan, piece);
+    step.local = output_message(turn->plan, piece).data;
     return turn_encode(turn, &step, slot);
 }
 

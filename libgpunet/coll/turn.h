@@ -66,6 +66,9 @@ struct message turn_finish_shared(struct turn *turn, struct codec_step *step, st
 /* A piece of the input as a message. */
 struct message turn_encode_input(struct turn *turn, struct span piece, uint32_t slot);
 
+/* A piece that is already in the output, as a message. Not for a lossy codec. */
+struct message turn_encode_output(struct turn *turn, struct span piece, uint32_t slot);
+
 void turn_send(struct turn *turn, int peer, struct message message);
 
 /* Receives a partial result, for the next turn's turn_add_received(). */

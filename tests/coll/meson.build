@@ -15,6 +15,7 @@ coll_tests = {
   'compression': ['host', 'mixed'],
   'extremes': ['host', 'mixed'],
   'failures': ['host', 'cuda'],
+  'halving': ['host', 'mixed'],
   'hierarchy': ['host', 'mixed'],
   'ipc': ['cuda'],
   'join': ['host'],

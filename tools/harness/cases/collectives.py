@@ -39,13 +39,14 @@ def allreduce(perf: Perf, hosts: Sequence[str], size: int, iterations: int) -> t
 
 
 def bandwidth(perf: Perf, hosts: Sequence[str], size: int, seconds: float) -> Figures:
-    iterations = max(3, round(seconds * CAPACITY_GBPS * 1e9 / 8 / size / (len(hosts) / 2)))
+    """The vector must cross the links once each way, however many ranks there are."""
+    iterations = max(3, round(seconds * CAPACITY_GBPS * 1e9 / 8 / size))
     row, peak_gbps = allreduce(perf, hosts, size, iterations)
-    require_carried("gpunet-perf allreduce", row["busbw_gbps"], peak_gbps)
+    require_carried("gpunet-perf allreduce", row["algbw_gbps"], peak_gbps)
     return {
         "busbw_gbps": row["busbw_gbps"],
         "wire_peak_gbps": peak_gbps,
-        "of_capacity": row["busbw_gbps"] / CAPACITY_GBPS,
+        "of_capacity": row["algbw_gbps"] / CAPACITY_GBPS,
     }
 
 
@@ -66,7 +67,7 @@ def four_ranks(trial: Trial) -> Figures:
 CASES = [
     Case("allreduce", "ecmp, AllReduce of 64 MiB, 2 ranks", two_ranks,
          [Target("of_capacity", ">=", 0.8)]),
-    # A scheduler's slice is 0.7 ms or more, and a ring of four ranks has six steps.
+    # A scheduler's slice is 0.7 ms or more, and four ranks take several steps.
     Case("four-ranks", "ecmp, AllReduce of 4 KiB and 16 MiB, 4 ranks on 2 cores", four_ranks,
          [Target("4KiB_us", "<", 700)], programs=["taskset"]),
 ]  # fmt: skip

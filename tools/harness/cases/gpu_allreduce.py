@@ -56,13 +56,13 @@ def nccl_ms(trial: Trial, ranks: int, network: dict[str, str]) -> float:
 
 def own_figures(trial: Trial, ranks: int) -> Figures:
     plain = run(trial, ranks)
-    require_carried("gpunet-perf allreduce", plain["busbw_gbps"], CAPACITY_GBPS)
+    require_carried("gpunet-perf allreduce", plain["algbw_gbps"], CAPACITY_GBPS)
     int8 = run(trial, ranks, "--codec", "int8")
     figures = {
         "plain_ms": plain["time_us"] / 1000,
-        "of_capacity": plain["busbw_gbps"] / CAPACITY_GBPS,
+        "of_capacity": plain["algbw_gbps"] / CAPACITY_GBPS,
         "int8_ms": int8["time_us"] / 1000,
-        "int8_of_capacity": int8["busbw_gbps"] / CAPACITY_GBPS,
+        "int8_of_capacity": int8["algbw_gbps"] / CAPACITY_GBPS,
         "int8_error": int8["relative_error"],
     }
     for name, algorithm in ALGORITHMS.items():

@@ -46,6 +46,8 @@ def open_mpi(
             launch.fabric, launch.hosts, *command, environment=environment, parameters=parameters
         )
         rows = job.json_lines(launch.timeout_s)
+    if rows[0]["ranks"] != ranks:
+        raise RunError(f"mpirun started {rows[0]['ranks']} of {ranks} ranks; is OMPI_MCA_plm set?")
     if wrong := [row["size"] for row in rows if row["wrong"]]:
         raise RunError(f"MPI_Allreduce of {wrong[0]} bytes left wrong elements")
     return rows
