@@ -46,6 +46,7 @@ struct flow_window {
     uint32_t credit_packets;
     uint64_t limited_ns; /* when the congestion window last held data back */
     uint64_t paced_until_ns;
+    uint64_t calm_from_ns;      /* until then, packets have lately met a queue */
     uint64_t unrequested_bytes; /* sent since the last packet that asked for a prompt ack */
 };
 
@@ -309,6 +310,9 @@ void window_on_loss(struct flow *flow, uint64_t lost_bytes);
 void window_on_false_loss(struct flow *flow, uint64_t bytes);
 /* How many packets should take one path in a row. */
 uint32_t window_run_packets(const struct flow *flow);
+
+/* The same for the last `bytes` of a message. On a calm fabric, it is not spread if it fits. */
+uint32_t window_run_packets_for(const struct flow *flow, uint64_t bytes);
 /* Whether a run of this size may start now. If not, an ack or the timer will wake the flow. */
 bool window_admits(struct flow *flow, uint64_t bytes);
 /* How many packets of this size may follow each other now, or 0 if each has to ask. */

@@ -211,15 +211,39 @@ static bool spray(struct flow *flow, struct batch *batch, struct channel *channe
     return true;
 }
 
+/* As many small messages as have the bytes of `packets` share a run, and so a system call. */
+static uint32_t stretch_run(const struct flow *flow, const struct batch *batch,
+                            const struct channel *channel, uint32_t packets)
+{
+    uint64_t bytes = (uint64_t)packets * flow->mtu.bytes;
+    uint64_t most = min_u64(batch_room(batch),
+                            excess_u64(flow->window.credit_packets, flow->sent.in_flight_packets));
+    const struct list *link = &channel->outbound.sending->link;
+    uint32_t count = 0;
+
+    if (!flow->node->config.run_bytes || !window_room(flow, flow->mtu.bytes))
+        return packets;
+    for (; link != &channel->outbound.sends && count < most; link = link->next, count++) {
+        uint64_t needed =
+            WIRE_DATA_HEADER_BYTES + container_of(link, struct transfer, link)->capacity;
+
+        if (needed > min_u64(bytes, flow->mtu.bytes))
+            break;
+        bytes -= needed;
+    }
+    return (uint32_t)max_u64(packets, count);
+}
+
 static enum run_result send_run(struct flow *flow, struct batch *batch, struct channel *channel,
                                 size_t turn_end)
 {
-    uint32_t packets = window_run_packets(flow);
     uint64_t available;
+    uint32_t packets;
     uint8_t path;
 
     if (!outbound_next(channel, &available))
         return RUN_NO_DATA;
+    packets = window_run_packets_for(flow, available);
     if (!window_admits(flow, min_u64(available, (uint64_t)packets * full_payload_bytes(flow))) ||
         !tx_reserve_slot(flow))
         return RUN_HELD_BACK;
@@ -228,6 +252,7 @@ static enum run_result send_run(struct flow *flow, struct batch *batch, struct c
     /* A run that is split over two batches costs the back end two sends. */
     if (batch_room(batch) < packets && batch->count > 0)
         return RUN_NO_ROOM;
+    packets = stretch_run(flow, batch, channel, packets);
     path = paths_choose(flow, packets);
     do
         packets -= send_on_path(flow, batch, channel, available, packets, path);

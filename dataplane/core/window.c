@@ -13,6 +13,11 @@
 #define SHORT_RUNS_PER_WINDOW 8
 #define SHORT_RUN_PACKETS 6
 
+/* Below this much delay, spreading a message over paths saves less than its system calls cost. */
+#define CALM_DELAY_NS (50 * MICROSECOND)
+#define CALM_AFTER_NS (30 * MILLISECOND)
+#define CALM_SAMPLES 3
+
 /* The most that a policy's smallest window may delay one packet. */
 #define ROUND_TRIPS_PER_PACKET_MAX 64
 #define PACING_GAP_MAX_NS (100 * MILLISECOND)
@@ -97,6 +102,11 @@ void window_start(struct flow *flow)
     flow->window.credit_bytes = (uint64_t)INITIAL_CREDIT_PACKETS * flow->mtu.bytes;
 }
 
+static bool has_met_queue(const struct flow *flow)
+{
+    return delay_median_ns(&flow->delay, CALM_SAMPLES) > flow->delay.base_rtt_ns + CALM_DELAY_NS;
+}
+
 void window_on_ack(struct flow *flow, const struct wire_ack *ack, uint64_t acked_bytes,
                    uint64_t marked_bytes)
 {
@@ -109,6 +119,8 @@ void window_on_ack(struct flow *flow, const struct wire_ack *ack, uint64_t acked
     signal = make_signal(flow, acked_bytes);
     signal.marked_bytes = min_u64(marked_bytes, acked_bytes);
     flow->delay.lowest_recent_ns = NEVER;
+    if (signal.sends_runs && (marked_bytes || has_met_queue(flow)))
+        flow->window.calm_from_ns = signal.now_ns + CALM_AFTER_NS;
     set_window(flow, flow->window.policy->on_ack(flow->window.policy_state, &signal));
     if (flow->window.congestion_bytes > flow->sent.in_flight_bytes + acked_bytes +
                                             flow->window.congestion_bytes / 2 + flow->mtu.bytes)
@@ -119,6 +131,7 @@ void window_on_loss(struct flow *flow, uint64_t lost_bytes)
 {
     struct gpunet_congestion_signal signal = make_signal(flow, lost_bytes);
 
+    flow->window.calm_from_ns = signal.now_ns + CALM_AFTER_NS;
     set_window(flow, flow->window.policy->on_loss(flow->window.policy_state, &signal));
 }
 
@@ -143,6 +156,21 @@ uint32_t window_run_packets(const struct flow *flow)
     packets = max_u64(window_packets / RUNS_PER_WINDOW,
                       min_u64(window_packets / SHORT_RUNS_PER_WINDOW, SHORT_RUN_PACKETS));
     return (uint32_t)clamp_u64(min_u64(packets, run_bytes / flow->mtu.bytes), 1, NODE_BATCH_MAX);
+}
+
+uint32_t window_run_packets_for(const struct flow *flow, uint64_t bytes)
+{
+    uint32_t run_bytes = flow->node->config.run_bytes;
+    uint32_t usual = window_run_packets(flow);
+    uint64_t room;
+
+    if (!run_bytes || flow->node->now_ns < flow->window.calm_from_ns)
+        return usual;
+    room = window_room(flow, flow->mtu.bytes);
+    if (bytes > room * (flow->mtu.bytes - WIRE_DATA_HEADER_BYTES))
+        return usual;
+    return (uint32_t)max_u64(usual,
+                             min_u64(min_u64(room, run_bytes / flow->mtu.bytes), NODE_BATCH_MAX));
 }
 
 static bool is_paced(const struct flow *flow)

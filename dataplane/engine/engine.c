@@ -28,6 +28,9 @@
 #define TIGHT_RETURN_NS (50 * MICROSECOND)
 #define LONG_WAIT_NS MILLISECOND
 
+/* A batch of a back end that sends no runs. */
+#define LAZY_UNLOCKS_MAX 32
+
 static _Thread_local uint64_t last_wait_ended_ns;
 
 static void wake(const struct runner *runner)
@@ -59,12 +62,24 @@ static void wake_if_late(const struct engine *engine, struct runner *runner)
     }
 }
 
-void engine_unlock(struct engine *engine)
+static void unlock_unflushed(struct engine *engine)
 {
-    loop_flush(engine);
     wake_if_late(engine, &engine->caller_runner);
     wake_if_late(engine, &engine->thread_runner);
     pthread_mutex_unlock(&engine->lock);
+}
+
+void engine_unlock(struct engine *engine)
+{
+    loop_flush(engine);
+    unlock_unflushed(engine);
+}
+
+void engine_unlock_lazily(struct engine *engine)
+{
+    if (++engine->lazy_unlocks == LAZY_UNLOCKS_MAX)
+        loop_flush(engine);
+    unlock_unflushed(engine);
 }
 
 void engine_nudge(struct engine *engine)

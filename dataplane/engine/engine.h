@@ -47,6 +47,9 @@ bool engine_try_lock(struct engine *engine);
 /* Sends the start of what the caller has posted, and sees to it that the loop does the rest. */
 void engine_unlock(struct engine *engine);
 
+/* The same, but a few such calls in a row leave the sending to the next turn or unlock. */
+void engine_unlock_lazily(struct engine *engine);
+
 /* Without the lock, from any thread: `poll` has work, so the loop must not sleep before a turn. */
 void engine_nudge(struct engine *engine);
 

@@ -46,6 +46,7 @@ bool loop_flush(struct engine *engine)
 {
     enum engine_poll_result result = engine->config.poll(engine->config.context);
 
+    engine->lazy_unlocks = 0;
     engine->watching = result != ENGINE_POLL_IDLE;
     if (!transmit(engine) && result != ENGINE_POLL_WORKED)
         return false;

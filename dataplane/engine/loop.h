@@ -37,6 +37,7 @@ struct engine {
     uint64_t yielded_ns;
     uint64_t crowded_until_ns;
     bool watching;
+    unsigned lazy_unlocks; /* since the last flush */
 
     struct packet_in received[IO_RECEIVE_MAX];
     struct packet_out to_send[NODE_BATCH_MAX];

@@ -93,6 +93,7 @@ void operation_end(struct operation *operation)
     struct transfer *transfer = &operation->transfer;
 
     operation->ended = true;
+    operation->socket->sends_pending -= operation->is_send;
     if (unlikely(transfer->status))
         describe_failure(operation);
     /* From a receive, -EMSGSIZE invites a retry with a larger buffer, which would never end. */
@@ -169,6 +170,7 @@ void operation_post(struct operation *operation)
     struct gpunet_socket *socket = operation->socket;
 
     list_append(&socket->operations, &operation->socket_link);
+    socket->sends_pending += operation->is_send;
     if (operation->gate)
         list_append(&socket->endpoint->gated, &operation->link);
     if (operation->is_send && !operation->gate && operation_may_split(operation))

@@ -16,6 +16,7 @@ struct gpunet_socket {
     int send_error;          /* the first send that failed */
     uint64_t completed[2];   /* receives and sends */
     uint64_t buffered_bytes; /* copies of small sends that are not acknowledged yet */
+    size_t sends_pending;
     char peer[ADDRESS_TEXT_MAX];
     char local_host[ADDRESS_TEXT_MAX];
     bool is_strand; /* it is the start of a struct strand */

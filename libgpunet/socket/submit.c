@@ -11,6 +11,10 @@
 /* A group up to this size needs no allocation for its arrays. */
 #define SMALL_GROUP 8
 
+/* Behind this many sends, a short one waits a moment for others to share its system call. */
+#define BACKLOG_SENDS 32
+#define SHORT_SEND_BYTES (4 * KIB)
+
 struct group {
     struct gpunet_queue *queue;
     void *const *stream;
@@ -109,6 +113,13 @@ static void post_one(const struct group *group, size_t index)
     }
 }
 
+/* Its caller will wait for it, which runs the loop, and so will the acks of those before it. */
+static bool joins_backlog(const struct gpunet_op *op)
+{
+    return op->kind == GPUNET_OP_SEND && op->length <= SHORT_SEND_BYTES &&
+           !(op->flags & GPUNET_OP_BUFFERED) && op->socket->sends_pending > BACKLOG_SENDS;
+}
+
 static void post_all(const struct group *group)
 {
     bool unattended = group->stream || !group->queue || queue_has_descriptor(group->queue);
@@ -126,7 +137,10 @@ static void post_all(const struct group *group)
                 post_one(group, i);
         if (unattended)
             engine_hand_to_thread(endpoint->engine);
-        engine_unlock(endpoint->engine);
+        if (!unattended && group->count == 1 && joins_backlog(group->ops))
+            engine_unlock_lazily(endpoint->engine);
+        else
+            engine_unlock(endpoint->engine);
     }
 }
 

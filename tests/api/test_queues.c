@@ -74,6 +74,25 @@ static void a_batch_matches_in_order_and_completes_once_each(void **state)
     assert_nothing_completes(pair->queue);
 }
 
+static void sends_behind_a_backlog_leave_though_nobody_waits_for_them(void **state)
+{
+    enum {
+        COUNT = 77,
+        LENGTH = 24
+    };
+    struct pair *pair = *state;
+    uint8_t received[LENGTH];
+
+    for (size_t i = 0; i < COUNT; i++)
+        assert_ok(
+            gpunet_post_send(pair->client, message_buffer(LENGTH, i), LENGTH, pair->queue, i));
+    for (size_t i = 0; i < COUNT; i++) {
+        assert_ok(gpunet_recv(pair->server, received, LENGTH, NULL));
+        assert_true(is_message(received, LENGTH, i));
+    }
+    assert_all_succeed(pair->queue, COUNT);
+}
+
 static void a_batch_with_one_bad_operation_posts_none(void **state)
 {
     struct pair *pair = *state;
@@ -408,6 +427,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         api_test(a_batch_matches_in_order_and_completes_once_each),
+        api_test(sends_behind_a_backlog_leave_though_nobody_waits_for_them),
         api_test(a_batch_with_one_bad_operation_posts_none),
         api_test(operations_from_older_and_newer_headers_are_read_at_their_own_stride),
         api_test(wait_returns_zero_when_the_time_runs_out),

@@ -1,6 +1,7 @@
 /* The transport's performance targets, in virtual time. Goodput counts payload only. */
 #include <math.h>
 
+#include "core/channel.h"
 #include "cubic.h"
 #include "scenario.h"
 
@@ -400,6 +401,43 @@ static void a_small_message_does_not_wait_behind_a_large_one(void **state)
     scenario_finish(sim);
 }
 
+static uint32_t paths_used_by(struct end *sender, uint64_t message_bytes)
+{
+    struct flow_paths *paths = &sender->channel->flow->paths;
+    uint32_t count = sender->channel->node->config.paths;
+    uint64_t before[PACKET_PATHS_MAX];
+    uint32_t used = 0;
+
+    for (uint32_t path = 0; path < count; path++)
+        before[path] = paths->all[path].counts.packets;
+    deliver(sender, message_bytes, SECOND);
+    for (uint32_t path = 0; path < count; path++)
+        used += paths->all[path].counts.packets > before[path];
+    return used;
+}
+
+static void a_message_is_one_run_where_packets_meet_no_queue(void **state UNUSED)
+{
+    struct sim *sim = scenario_create(shape_switched(100000000000, 1), &scenario_per_run);
+
+    expect_at_most("paths", paths_used_by(sim_open(sim, 0, 1), 32 * KIB), 1);
+    scenario_finish(sim);
+}
+
+static void messages_are_spread_over_slow_links_one_at_a_time(void **state)
+{
+    struct sim *sim = scenario_ecmp(*state);
+    struct end *client = sim_open(sim, 0, 1);
+    uint64_t took_ns = sim_now_ns(sim);
+
+    for (int i = 0; i < 1000; i++)
+        deliver(client, 32 * KIB, SECOND);
+    took_ns = sim_now_ns(sim) - took_ns;
+    expect_at_least("share of four links",
+                    1000.0 * 32 * KIB * 8 * SECOND / (double)took_ns / (4 * LINK_BPS), 0.85);
+    scenario_finish(sim);
+}
+
 static void a_round_trip_takes_one_packet_each_way(void **state)
 {
     struct sim *sim = scenario_ecmp(*state);
@@ -450,6 +488,8 @@ int main(int argc, char **argv)
         on_both_back_ends(a_first_message_on_the_lab_fabric_takes_little_over_its_wire_time),
         on_both_back_ends(channels_on_one_flow_share_it_fairly),
         on_both_back_ends(a_small_message_does_not_wait_behind_a_large_one),
+        cmocka_unit_test(a_message_is_one_run_where_packets_meet_no_queue),
+        on_both_back_ends(messages_are_spread_over_slow_links_one_at_a_time),
         on_both_back_ends(a_round_trip_takes_one_packet_each_way),
         on_both_back_ends(an_idle_connection_rarely_wakes_its_host),
     };
