@@ -15,7 +15,7 @@ SMALL_BYTES_MAX = 32 << 10
 PREFACE = f"""# Sweeps
 
 `tools/bench` writes this page; [Performance](performance.md#sweeps) has the commands and reads the results, and
-[Testing](testing.md#sweeps) has the method. A cell is the median of several launches, or of a single one if marked ¹. A lead is
+[Benchmark](benchmark.md#sweeps) has the method. A cell is the median of several launches, or of a single one if marked ¹. A lead is
 the fastest peer's time over gpunet's, and is **bold** below {LOSES_BELOW}, where gpunet loses. A cliff, marked ▼, is a rate below
 {CLIFF_BELOW} of that at a smaller size. The plots have every size, and the tables every loss and cliff.
 """  # noqa: E501
