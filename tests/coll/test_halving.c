@@ -75,8 +75,11 @@ static void sum_and_broadcast(struct rank *self)
     succeed(gpunet_broadcast(self->group, odd.data, odd.bytes, GPUNET_U8, 2, NULL));
     free(bytes);
     bytes = area_read(&odd);
-    for (size_t i = 0; i < odd.bytes; i++)
-        assert_int_equal(bytes[i], ((uint8_t *)(float[]){whole_value(2, i / 4)})[i % 4]);
+    for (size_t i = 0; i < odd.bytes; i += sizeof(float)) {
+        float value = whole_value(2, i / sizeof(float));
+
+        assert_memory_equal(bytes + i, &value, min_u64(sizeof(value), odd.bytes - i));
+    }
     free(bytes);
     area_destroy(&input);
     area_destroy(&sums);
