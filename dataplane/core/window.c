@@ -13,8 +13,8 @@
 #define SHORT_RUNS_PER_WINDOW 8
 #define SHORT_RUN_PACKETS 6
 
-/* Below this much delay, spreading a message over paths saves less than its system calls cost. */
-#define CALM_DELAY_NS (50 * MICROSECOND)
+/* Less delay than this may be the sender's own system calls, which spreading a message adds to. */
+#define CALM_DELAY_NS (120 * MICROSECOND)
 #define CALM_AFTER_NS (30 * MILLISECOND)
 #define CALM_SAMPLES 3
 
