@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -29,8 +30,9 @@ def launch(
 ) -> Process:
     """Starts one rank for each entry of `hosts`. Only the ranks get `environment`, and
     `parameters` are Open MPI's."""
-    # Open MPI 5 fails to launch if mpirun's own host is given by its address.
-    addresses = [host if host == hosts[0] else fabric.address(host) for host in hosts]
+    # Open MPI 5 cannot launch if mpirun's own host is an address, nor 6 if a host comes twice.
+    slots = Counter(host if host == hosts[0] else fabric.address(host) for host in hosts)
+    places = ",".join(f"{place}:{count}" for place, count in slots.items())
     shell = [str(SHELL), fabric.name, ",".join(f"{host}={fabric.address(host)}" for host in hosts)]
     parameters = {
         "plm_rsh_agent": " ".join(shell),
@@ -44,7 +46,7 @@ def launch(
         **(parameters or {}),
     }
     # Bound, every host's first rank would get the same core.
-    words = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "--host", ",".join(addresses)]
+    words = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "--host", places]
     for name, value in parameters.items():
         words += ["--mca", name, str(value)]
     for name, text in (environment or {}).items():
