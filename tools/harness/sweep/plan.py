@@ -4,6 +4,7 @@ import contextlib
 import os
 import platform
 import re
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,9 @@ from .record import Point, Record, Sample
 # Of --time: what a launch spends on a size, and what a size may have cost to be launched again.
 BUDGET_SHARE = 1 / 30
 PATIENCE_SHARE = 3
+
+# The kernel goes on tearing down the last launch's sockets and namespaces, on the ranks' cores.
+SETTLE_S = 0.2
 
 RTO_MIN, RTO_MIN_US = Path("/proc/sys/net/ipv4/tcp_rto_min_us"), 5000
 
@@ -107,6 +111,7 @@ def run_ranks(sweep: Sweep, conditions: Conditions, ranks: int, record: Record) 
     def launch(contender: Contender, fabric: Fabric, sizes: Sequence[int]) -> None:
         budget_s = conditions.seconds * BUDGET_SHARE
         start = Launch(conditions.build, fabric, hosts_of(ranks), sizes, budget_s)
+        time.sleep(SETTLE_S)
         for row in checked_rows(contender, start):
             record.samples.append(Sample(contender.name, ranks, row["size"], row["time_us"]))
 
