@@ -1,5 +1,5 @@
 library_dependencies += dependency('libmnl')
-library_sources += files(
+settings_sources = files(
   'settings/config.c',
   'settings/load.c',
   'settings/quantity.c',
@@ -7,6 +7,7 @@ library_sources += files(
   'settings/table.c',
   'settings/values.c',
 )
+library_sources += settings_sources
 library_sources += files('resolve.c', 'route.c', 'runtime.c')
 library_sources += files('backend.c', 'key.c', 'launcher.c')
 if have_xdp

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "ctrl/settings.h"
 
 #define TIMEOUT_S_DEFAULT 20
 
@@ -22,14 +23,12 @@ static bool is_valid(int result)
 /* The program cannot ask whether gpunet is in use, so unlike libgpunet this warns by default. */
 static void read_log_level(void)
 {
-    const char *variable = getenv("GPUNET_LOG");
-    int64_t level = LOG_OFF;
+    char word[SETTINGS_TEXT_MAX];
+    int64_t level = LOG_WARN;
 
-    gpunet_setting_get_number("log", &level);
-    if (level >= LOG_INFO)
-        log_set_level(LOG_INFO);
-    else
-        log_set_level(variable && strcasestr(variable, "off") ? LOG_OFF : LOG_WARN);
+    if (settings_lookup("log", word) > ORIGIN_DEFAULT)
+        gpunet_setting_get_number("log", &level);
+    log_set_level((enum log_level)level);
 }
 
 /* A config file that cannot be read may name one. */

@@ -137,6 +137,20 @@ def test_nothing_is_printed_unless_something_is_wrong(settings):
     assert "gpunet" not in job.stderr
 
 
+@pytest.mark.parametrize(
+    ("line", "variable", "warns"),
+    [("", "", True), ("", "off", False), ("log = off", "", False), ("log = off", "warn", True)],
+    ids=["default", "variable", "file", "variable-over-file"],
+)
+def test_only_a_log_level_set_to_off_silences_a_warning(tmp_path, line, variable, warns):
+    config = tmp_path / "gpunet.conf"
+    config.write_text(line)
+    settings = ranks(2, GPUNET_LOG=variable, GPUNET_CONFIG=config, GPUNET_CODEC="int9")
+    job = mpirun([SCENARIOS, "sum"], settings)
+    assert job.returncode == 0, job.stderr
+    assert (FALLBACK in job.stderr) == warns
+
+
 def test_one_rank_that_requires_gpunet_turns_the_fallback_into_an_error():
     settings = [PRELOAD | {"GPUNET_MPI": "require"}, PRELOAD | {"GPUNET_PATHS": "0"}]
     job = mpirun([SCENARIOS, "refused"], settings)
