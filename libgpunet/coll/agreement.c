@@ -169,16 +169,16 @@ static int rank_of(const struct agreement *agreement, int member)
     return layout_has_tiers(layout) ? layout_rank_at(layout, member, 0) : member;
 }
 
-/* The part of the vector that `member` answers for after that many halvings. */
-static struct span part_of(const struct agreement *agreement, int member, int halvings)
+/* The part of the vector that a seat answers for after that many halvings. */
+static struct span part_of(const struct agreement *agreement, int seat, int halvings)
 {
     struct span part = whole(agreement);
 
     for (int level = 0; level < halvings && level < agreement->plan->inline_halvings; level++) {
         uint64_t lower = part.count / 2;
 
-        part = member & 1 << level ? (struct span){part.offset + lower, part.count - lower}
-                                   : (struct span){part.offset, lower};
+        part = seat & 1 << level ? (struct span){part.offset + lower, part.count - lower}
+                                 : (struct span){part.offset, lower};
     }
     return part;
 }
@@ -187,31 +187,33 @@ static struct span part_of(const struct agreement *agreement, int member, int ha
  * Ranks that disagree may halve differently. But two that exchange letters then know of it, and use
  * neither's values, and after the last level all know.
  */
-static int run_levels(struct agreement *agreement, int levels, int member)
+static int run_levels(struct agreement *agreement, const struct butterfly *butterfly)
 {
+    int levels = butterfly->levels;
+    int seat = butterfly->seat;
     int status = 0;
 
     for (int level = 0; level < levels && status == 0; level++, agreement->depth++) {
-        int other = member ^ 1 << level;
-        int partner = rank_of(agreement, other);
+        int other = seat ^ 1 << level;
+        int partner = rank_of(agreement, butterfly_rank_in(butterfly, other));
 
         status = exchange_part(agreement, partner, partner, part_of(agreement, other, level + 1));
         if (status == 0)
-            absorb(agreement, part_of(agreement, member, level + 1),
-                   partner < agreement->plan->rank, level == levels - 1);
+            absorb(agreement, part_of(agreement, seat, level + 1), other < seat,
+                   level == levels - 1);
     }
     if (terms_have_dissent(&agreement->ours.terms))
         return status;
     for (int level = agreement->plan->inline_halvings; level > 0 && status == 0; level--) {
-        int other = member ^ 1 << (level - 1);
+        int other = seat ^ 1 << (level - 1);
 
-        status = swap_results(agreement, rank_of(agreement, other),
-                              part_of(agreement, member, level), part_of(agreement, other, level));
+        status = swap_results(agreement, rank_of(agreement, butterfly_rank_in(butterfly, other)),
+                              part_of(agreement, seat, level), part_of(agreement, other, level));
     }
     return status;
 }
 
-static int run_in_core(struct agreement *agreement, const struct butterfly *butterfly, int member)
+static int run_in_core(struct agreement *agreement, const struct butterfly *butterfly)
 {
     int status = 0;
 
@@ -222,7 +224,7 @@ static int run_in_core(struct agreement *agreement, const struct butterfly *butt
     }
     agreement->depth += butterfly->has_outsiders;
     if (status == 0)
-        status = run_levels(agreement, butterfly->levels, member);
+        status = run_levels(agreement, butterfly);
     if (status == 0 && butterfly->twin >= 0)
         status = exchange(agreement, rank_of(agreement, butterfly->twin), NO_PEER);
     return status;
@@ -250,7 +252,7 @@ static int run_butterfly(struct agreement *agreement, int member, int members)
 {
     struct butterfly butterfly = butterfly_of(member, members);
 
-    return butterfly.in_core ? run_in_core(agreement, &butterfly, member)
+    return butterfly.in_core ? run_in_core(agreement, &butterfly)
                              : defer_to(agreement, rank_of(agreement, butterfly.twin));
 }
 

@@ -27,15 +27,16 @@ static void describe_outsider(struct turn *turn, struct span piece, uint32_t sta
         turn_store(turn, piece, 0);
 }
 
-static struct codec_step step_before(struct turn *turn, struct span piece, int level, int twin)
+static struct codec_step step_before(struct turn *turn, struct span piece, int level,
+                                     const struct butterfly *butterfly)
 {
     struct codec_step step = turn_step(turn, piece);
 
     if (level == 0) {
         turn_add_input(turn, &step, piece);
-        if (twin >= 0)
+        if (butterfly->twin >= 0)
             turn_add_received(turn, &step, 0);
-    } else if (turn->plan->rank & 1 << (level - 1)) {
+    } else if (butterfly->seat & 1 << (level - 1)) {
         turn_add_received(turn, &step, 0);
         turn_add_sent(turn, &step, 0);
     } else {
@@ -48,10 +49,10 @@ static struct codec_step step_before(struct turn *turn, struct span piece, int l
 static void describe_level(struct turn *turn, struct span piece, int level,
                            const struct butterfly *butterfly)
 {
-    struct codec_step step = step_before(turn, piece, level, butterfly->twin);
+    struct codec_step step = step_before(turn, piece, level, butterfly);
 
     if (level < butterfly->levels) {
-        int partner = turn->plan->rank ^ 1 << level;
+        int partner = butterfly_rank_in(butterfly, butterfly->seat ^ 1 << level);
 
         turn_send(turn, partner, turn_encode(turn, &step, 0));
         turn_receive(turn, partner, piece, 0);

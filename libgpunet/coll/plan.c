@@ -17,7 +17,7 @@
 #define TWO_SHOT_RANKS_MAX 16
 
 /* Between hosts, a ring's many exchanges pay once each moves this much. */
-#define RING_SEGMENT_BYTES_MIN (8 * KIB)
+#define RING_SEGMENT_BYTES_MIN (4 * KIB)
 
 /* It needs a slot for every other rank, and beyond this the pieces get too small. */
 #define HALVING_RANKS_MAX 32
