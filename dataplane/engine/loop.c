@@ -14,9 +14,14 @@ _Static_assert(NODE_BATCH_MAX <= IO_SEND_MAX, "a batch goes to the back end whol
 #define YIELD_AFTER_NS (12 * MICROSECOND)
 #define YIELD_EVERY_NS (4 * MICROSECOND)
 
-/* A yield that takes this long found another thread on our core. For a while we sleep instead of
+/* A yield that takes this long found another thread on our core, which may have what we wait for.
+ * For a while we yield whenever we are idle. */
+#define SHARED_YIELD_NS (3 * MICROSECOND)
+#define SHARED_FOR_NS (200 * MICROSECOND)
+
+/* One that takes this long found a thread that keeps the core. For a while we sleep instead of
  * spinning, since a sleeper is woken by its packet and a spinner only by its next time slice. */
-#define CROWDED_YIELD_NS (30 * MICROSECOND)
+#define CROWDED_YIELD_NS (300 * MICROSECOND)
 #define CROWDED_FOR_NS (2 * MILLISECOND)
 
 /* Gates and a full transmit ring wake nobody, so they are looked at ever more rarely. */
@@ -133,11 +138,17 @@ static void give_way(struct engine *engine)
 static void yield_core(struct engine *engine)
 {
     uint64_t before_ns = clock_now_ns();
+    bool is_again;
 
     sched_yield();
     engine->yielded_ns = clock_now_ns();
-    if (engine->yielded_ns - before_ns > CROWDED_YIELD_NS)
-        engine->crowded_until_ns = engine->yielded_ns + CROWDED_FOR_NS;
+    if (engine->yielded_ns - before_ns > SHARED_YIELD_NS)
+        engine->shared_until_ns = engine->yielded_ns + SHARED_FOR_NS;
+    if (engine->yielded_ns - before_ns <= CROWDED_YIELD_NS)
+        return;
+    /* Once may be a thread that wakes now and then, and is gone again. */
+    is_again = before_ns < engine->crowded_until_ns + CROWDED_FOR_NS;
+    engine->crowded_until_ns = engine->yielded_ns + (is_again ? CROWDED_FOR_NS : 0);
 }
 
 void loop_pause(struct engine *engine, struct runner *runner, struct waiter *waiter,
@@ -152,6 +163,7 @@ void loop_pause(struct engine *engine, struct runner *runner, struct waiter *wai
         return;
     else if (idle_ns >= engine->config.spin_ns || now_ns < engine->crowded_until_ns)
         sleep_until_work(engine, runner, waiter, deadline_ns);
-    else if (idle_ns >= YIELD_AFTER_NS && now_ns >= engine->yielded_ns + YIELD_EVERY_NS)
+    else if (now_ns < engine->shared_until_ns ||
+             (idle_ns >= YIELD_AFTER_NS && now_ns >= engine->yielded_ns + YIELD_EVERY_NS))
         yield_core(engine);
 }

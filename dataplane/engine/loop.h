@@ -35,6 +35,7 @@ struct engine {
     uint64_t now_ns;
     uint64_t worked_ns;
     uint64_t yielded_ns;
+    uint64_t shared_until_ns;
     uint64_t crowded_until_ns;
     bool watching;
     unsigned lazy_unlocks; /* since the last flush */
