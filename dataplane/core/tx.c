@@ -13,6 +13,9 @@
 /* A message that keeps its turn gives it up this often. */
 #define LINES_TURN_BYTES MIB
 
+/* For a longer message, the further packets would cost more than a system call. */
+#define EVEN_CUT_PACKETS_MAX 6
+
 #define OUT_OF_MEMORY_RETRY_NS (10 * MILLISECOND)
 
 bool tx_reserve_slot(struct flow *flow)
@@ -133,13 +136,34 @@ static uint32_t full_payload_bytes(const struct flow *flow)
     return (flow->mtu.bytes - WIRE_DATA_HEADER_BYTES) / WIRE_ALIGNMENT * WIRE_ALIGNMENT;
 }
 
+/*
+ * A short packet ends a back end's burst. So where messages of a few packets follow each other,
+ * they are cut into equal parts, if there are such. Otherwise this gives `room`.
+ */
+static uint32_t even_cut(const struct channel *channel, uint32_t room)
+{
+    const struct transfer *transfer = channel->outbound.sending;
+    const struct list *next = transfer->link.next;
+    uint64_t cut = transfer->capacity;
+
+    if (next == &channel->outbound.sends ||
+        container_of(next, struct transfer, link)->capacity != cut || cut <= room ||
+        cut > EVEN_CUT_PACKETS_MAX * (uint64_t)room)
+        return room;
+    while (cut > room && cut % (2 * NODE_LINE_BYTES) == 0)
+        cut /= 2;
+    return (uint32_t)min_u64(cut, room);
+}
+
 /* The cut is for good: a retransmission repeats it, and fragments are joined before placement. */
-static uint32_t payload_room(const struct flow *flow, const struct transfer *transfer,
+static uint32_t payload_room(const struct flow *flow, const struct channel *channel,
                              size_t ack_bytes)
 {
     uint32_t room = full_payload_bytes(flow) - (uint32_t)ack_bytes;
 
-    return transfer->in_lines ? room - room % NODE_LINE_BYTES : room;
+    if (flow->node->config.run_bytes)
+        room = even_cut(channel, room);
+    return channel->outbound.sending->in_lines ? room - room % NODE_LINE_BYTES : room;
 }
 
 void tx_send_data(struct flow *flow, struct batch *batch, struct channel *channel,
@@ -158,7 +182,7 @@ void tx_send_data(struct flow *flow, struct batch *batch, struct channel *channe
     slot->channel = channel;
     slot->transfer = transfer;
     slot->offset = transfer->moved;
-    slot->length = (uint16_t)min_u64(available, payload_room(flow, transfer, ack_bytes));
+    slot->length = (uint16_t)min_u64(available, payload_room(flow, channel, ack_bytes));
     slot->path = path;
     prompt = window_on_send(flow, WIRE_DATA_HEADER_BYTES + slot->length) ||
              (slot->length == available && !transfer->lazy_ack);
@@ -174,7 +198,7 @@ static bool plan_train(struct flow *flow, struct channel *channel, uint64_t avai
     const struct transfer *transfer = channel->outbound.sending;
 
     train->channel = channel;
-    train->payload_bytes = payload_room(flow, transfer, 0);
+    train->payload_bytes = payload_room(flow, channel, 0);
     train->count = train_length(flow, transfer, available, train->payload_bytes, (uint32_t)most);
     return train->count;
 }

@@ -13,7 +13,7 @@
 
 /* Behind this many sends, a short one waits a moment for others to share its system call. */
 #define BACKLOG_SENDS 32
-#define SHORT_SEND_BYTES (4 * KIB)
+#define SHORT_SEND_BYTES (16 * KIB)
 
 struct group {
     struct gpunet_queue *queue;

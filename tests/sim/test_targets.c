@@ -424,6 +424,23 @@ static void a_message_is_one_run_where_packets_meet_no_queue(void **state UNUSED
     scenario_finish(sim);
 }
 
+static void equal_messages_in_a_row_are_cut_into_equal_packets(void **state UNUSED)
+{
+    struct sim *sim = scenario_create(shape_switched(100000000000, 1), &scenario_per_run);
+    struct end *client = sim_open(sim, 0, 1);
+    uint64_t before = end_stats(client).packets_sent;
+
+    for (int i = 0; i < 10; i++) {
+        post_send(client, 8 * KIB);
+        post_receive(client->peer, 8 * KIB);
+    }
+    sim_run_for(sim, MILLISECOND);
+    assert_int_equal(end_stats(client).bytes_acked, 80 * KIB);
+    /* The last has no other behind it, and takes two full packets and a short one. */
+    assert_int_equal(end_stats(client).packets_sent - before, 9 * 4 + 3);
+    scenario_finish(sim);
+}
+
 static void messages_are_spread_over_slow_links_one_at_a_time(void **state)
 {
     struct sim *sim = scenario_ecmp(*state);
@@ -489,6 +506,7 @@ int main(int argc, char **argv)
         on_both_back_ends(channels_on_one_flow_share_it_fairly),
         on_both_back_ends(a_small_message_does_not_wait_behind_a_large_one),
         cmocka_unit_test(a_message_is_one_run_where_packets_meet_no_queue),
+        cmocka_unit_test(equal_messages_in_a_row_are_cut_into_equal_packets),
         on_both_back_ends(messages_are_spread_over_slow_links_one_at_a_time),
         on_both_back_ends(a_round_trip_takes_one_packet_each_way),
         on_both_back_ends(an_idle_connection_rarely_wakes_its_host),
