@@ -139,7 +139,8 @@ static __device__ void look_up_tile(const embed_round &round, tile &rows, uint32
     uint32_t index = first + threadIdx.x;
     bool is_wanted = threadIdx.x < round.tile_rows && index < round.count;
     int64_t id = is_wanted ? (round.sorting ? round.sorting->ids : round.ids)[index] : 0;
-    uint32_t place = is_wanted && round.sorting ? round.sorting->places[index] : index;
+    uint32_t place =
+        is_wanted && round.sorting ? min(round.sorting->places[index], round.count - 1) : index;
     uint8_t *target = round.rows + place * round.view.row_bytes;
 
     for (;; epoch = read_stamps(round, rows, false)) {
@@ -266,7 +267,8 @@ extern "C" __global__ void __launch_bounds__(EMBED_THREADS)
         own[threadIdx.x] = start + atomicAdd(&round.sorting->filled[threadIdx.x], own[threadIdx.x]);
     __syncthreads();
     position += own[region];
-    if (place < round.count) {
+    /* A caller that rewrites its ids meanwhile may get wrong rows, but no stray store. */
+    if (place < round.count && position < round.count) {
         round.sorting->ids[position] = id;
         round.sorting->places[position] = place;
     }
