@@ -81,16 +81,27 @@ static void sends_behind_a_backlog_leave_though_nobody_waits_for_them(void **sta
         LENGTH = 24
     };
     struct pair *pair = *state;
-    uint8_t received[LENGTH];
+    uint8_t *received = blank_buffer((size_t)COUNT * LENGTH);
+    struct gpunet_queue *last;
+    int descriptor;
 
+    /* Both ends share a loop, which any wait for a receive would run. */
+    assert_ok(gpunet_queue_create(&last));
+    descriptor = gpunet_queue_fd(last);
+    for (size_t i = 0; i < COUNT; i++)
+        assert_ok(gpunet_post_recv(pair->server, received + i * LENGTH, LENGTH,
+                                   i < COUNT - 1 ? pair->queue : last, i));
+    /* After a wait the endpoint's thread stands by, so the sends pile up. */
+    send_and_check(pair->server, pair->client, LENGTH);
     for (size_t i = 0; i < COUNT; i++)
         assert_ok(
             gpunet_post_send(pair->client, message_buffer(LENGTH, i), LENGTH, pair->queue, i));
-    for (size_t i = 0; i < COUNT; i++) {
-        assert_ok(gpunet_recv(pair->server, received, LENGTH, NULL));
-        assert_true(is_message(received, LENGTH, i));
-    }
-    assert_all_succeed(pair->queue, COUNT);
+    assert_true(is_readable(descriptor, PATIENCE_MS));
+    assert_all_succeed(last, 1);
+    assert_all_succeed(pair->queue, 2 * COUNT - 1);
+    for (size_t i = 0; i < COUNT; i++)
+        assert_true(is_message(received + i * LENGTH, LENGTH, i));
+    gpunet_queue_destroy(last);
 }
 
 static void a_batch_with_one_bad_operation_posts_none(void **state)

@@ -242,7 +242,7 @@ static void run_batches(struct rank *self)
 
 static void any_sequence_of_collectives_is_right_in_any_layout(void **state UNUSED)
 {
-    static const char *const layouts[] = {"aa", "abc", "aaaa", "abaab"};
+    static const char *const layouts[] = {"aa", "abc", "aaaa", "abcd", "abaab"};
 
     for (size_t i = 0; i < ARRAY_LENGTH(layouts); i++)
         run_on_hosts(layouts[i], run_batches);
