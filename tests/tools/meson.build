@@ -1,4 +1,4 @@
-foreach name : ['bench', 'layers', 'manual', 'plot', 'setup', 'tally', 'trainer']
+foreach name : ['bench', 'layers', 'manual', 'plot', 'setup', 'sweep', 'tally', 'trainer']
   test(
     name,
     pytest,

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from harness.bench import main
+from harness.fabric import ROOT
 from harness.sweep.options import parse_sizes
 from harness.sweep.record import Point, Record, Sample
 
@@ -78,7 +79,22 @@ def test_files_of_several_runs_are_pooled_and_drawn_with_every_loss(tmp_path):
     assert {OWN, "Gloo", "32 KiB", HOST} <= labels
 
 
+def test_a_cliff_is_marked_in_the_table(tmp_path, capsys):
+    assert main(["--draw", saved(tmp_path / "run.json", record_of({OWN: {8: [1], 16: [9]}}))]) == 1
+    assert "9.00 µs¹ ▼" in capsys.readouterr().out
+
+
 def test_file_that_is_no_result_is_refused(tmp_path, capsys):
     (path := tmp_path / "other.json").write_text("[1]")
     assert main(["--draw", str(path)]) == 2
     assert "other.json was not written by --json" in capsys.readouterr().err
+
+
+def test_the_manuals_page_and_plots_are_those_of_its_records(tmp_path):
+    docs = ROOT / "docs"
+    (plots := tmp_path / "plots").mkdir()
+    outputs = {"--tables": "sweeps.md", "--plots": "plots", "--json": "plots/sweeps.json"}
+    words = (word for option, name in outputs.items() for word in (option, str(tmp_path / name)))
+    main(["--draw", str(docs / "plots" / "sweeps.json"), *words])
+    for path in (tmp_path / "sweeps.md", *plots.iterdir()):
+        assert path.read_bytes() == (docs / path.relative_to(tmp_path)).read_bytes(), path.name

@@ -191,6 +191,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if options.draw:
             records = sweeps.load(options.draw, chosen)
+            if options.json:
+                sweeps.save(options.json, records)
         else:
             measure(options, chosen, results, records)
     except RunError as error:

@@ -3,12 +3,11 @@
 import json
 import os
 import statistics
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..case import Case, Figures, Target, Trial
-from ..fabric import ROOT, Fabric
+from ..fabric import ROOT, Fabric, torch_python
 from ..nccl import SOCKETS
 from ..perf import find_program, rank_environment
 from ..process import Json, RunError
@@ -33,7 +32,6 @@ def run_ranks(
     hosts: Sequence[str] = ("a0", "b0"),
 ) -> str:
     """Runs a script on each host with the tree's package, and gives rank 0's output."""
-    interpreter = ROOT / ".venv" / "bin" / "python"
     if not (library := find_program(trial.build, "libgpunet.so.1")):
         raise RunError(f"{trial.build} has no libgpunet.so.1")
     directories = filter(None, (str(library.parent), os.environ.get("LD_LIBRARY_PATH")))
@@ -47,7 +45,7 @@ def run_ranks(
         "NCCL_SOCKET_IFNAME": "eth0",
         "NCCL_RAS_ENABLE": "0",
     }
-    command = (interpreter if interpreter.exists() else sys.executable, script, *arguments)
+    command = (torch_python(), script, *arguments)
     ranks = []
     for rank, host in enumerate(hosts):
         own = rank_environment(rank, len(hosts), fabric.address("a0"))

@@ -99,3 +99,9 @@ def load(paths: Sequence[Path], sweeps: Sequence[Sweep]) -> list[Record]:
             show(sweep, record)
             chosen.append(record)
     return chosen
+
+
+def save(path: Path, records: Sequence[Record]) -> None:
+    """A line for each record, for load()."""
+    lines = ",\n".join(json.dumps(record.json(), separators=(",", ":")) for record in records)
+    path.write_text(f'{{"sweeps": [\n{lines}\n]}}\n')

@@ -38,8 +38,7 @@ def cell(sweep: Sweep, record: Record, contender: str, point: Point) -> str:
     if not (time_us := record.time_us(contender, point)):
         return ""
     text = digits(gbps(point.size, time_us)) if sweep.shows_rate else duration(time_us)
-    text += "¹" * (len(record.launches_us(contender, point)) == 1)
-    return text + " ▼" * (contender in record.own and point in record.cliffs(contender))
+    return text + "¹" * (len(record.launches_us(contender, point)) == 1)
 
 
 def lead_cell(record: Record, contender: str, point: Point) -> str:
@@ -53,8 +52,12 @@ def rows(sweep: Sweep, record: Record, points: Sequence[Point]) -> list[list[str
     leaders = record.own if record.own != record.contenders else []
     leads = [f"Lead, {name.removeprefix(OWN_PREFIX)}" for name in leaders]
     lines = [["Ranks", "Size", *record.contenders, *leads]]
+    marks = {(name, point): " ▼" for name in record.own for point in record.cliffs(name)}
     for point in points:
-        cells = [cell(sweep, record, name, point) for name in record.contenders]
+        cells = [
+            cell(sweep, record, name, point) + marks.get((name, point), "")
+            for name in record.contenders
+        ]
         cells += [lead_cell(record, name, point) for name in leaders]
         lines.append([str(point.ranks), size_name(point.size), *cells])
     return [line[first:] for line in lines]
@@ -116,7 +119,7 @@ def size_plots(sweep: Sweep, record: Record) -> dict[str, Plot]:
 def rank_plots(sweep: Sweep, record: Record) -> dict[str, Plot]:
     plots = {}
     for size in sorted({point.size for point in record.points}):
-        if len(points := [point for point in record.points if point.size == size]) > 1:
+        if len(points := [point for point in record.points if point.size == size]) > 2:
             lines = {
                 name: [(point.ranks, time_us) for point, time_us in line]
                 for name, line in times(record, points).items()

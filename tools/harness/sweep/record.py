@@ -68,7 +68,11 @@ class Record:
         return sorted({Point(sample.ranks, sample.size) for sample in self.samples})
 
     def launches_us(self, contender: str, point: Point) -> list[float]:
-        return [row.time_us for row in self.samples if row[:3] == (contender, *point)]
+        ranks, size = point
+        same_size = (row for row in self.samples if row.size == size)
+        return [
+            row.time_us for row in same_size if (row.contender, row.ranks) == (contender, ranks)
+        ]
 
     def time_us(self, contender: str, point: Point) -> float | None:
         launches = self.launches_us(contender, point)
@@ -76,7 +80,8 @@ class Record:
 
     def lead(self, contender: str, point: Point) -> float | None:
         """How many times as fast as the fastest peer it is."""
-        peers = (self.time_us(name, point) for name in self.contenders if name not in self.own)
+        names = (name for name in self.contenders if not name.startswith(OWN_PREFIX))
+        peers = (self.time_us(name, point) for name in names)
         best_us, own_us = min(filter(None, peers), default=None), self.time_us(contender, point)
         return best_us / own_us if best_us and own_us else None
 
