@@ -180,6 +180,7 @@ static void lead_with_the_id_of_the_parent(struct rank *self)
 
     assert_failure(gpunet_group_join_id(root, 0, 2, &options, &self->group), -EADDRINUSE,
                    "made the id");
+    _exit(0); /* To a leak checker, the parent's endpoint would be lost here. */
 }
 
 static void make_an_id_and_fork(struct rank *self UNUSED)

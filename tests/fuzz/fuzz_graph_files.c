@@ -142,7 +142,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .first_id = data[1] & 0x80 ? data[1] >> 6 & 1 : NODES_FIRST_ID_UNKNOWN,
         .edge_header = (data[1] & 3) % 3,
         .edge_layout = data[1] >> 2 & 3,
-        .feature_options = {(data[1] & 3) % 3, (data[1] >> 2 & 3) % 3, (data[1] >> 4 & 3) % 3},
+        .feature_options = {(data[1] & 3) % 3, (data[1] >> 2 & 3) % 3, (data[1] >> 4 & 3) % 3,
+                            data[0] >> 4 & 3},
     });
     for (enum role i = 0; i < ROLES; i++)
         close(fds[i]);
