@@ -192,6 +192,9 @@ static void make_an_id_and_fork(struct rank *self UNUSED)
 
 static void a_child_is_told_that_it_cannot_lead_with_its_parents_id(void **state UNUSED)
 {
+#ifdef __SANITIZE_THREAD__
+    skip(); /* It cannot start a thread in the child of a process that has several. */
+#endif
     run_processes(1, make_an_id_and_fork);
 }
 

@@ -68,6 +68,9 @@ static void reduce_over_two_billion(struct rank *self)
 
 static void a_count_above_two_to_the_31_works_in_bounded_scratch(void **state UNUSED)
 {
+#ifdef __SANITIZE_THREAD__
+    skip(); /* Its shadow of the buffers would take tens of GiB. */
+#endif
     run_ranks(2, reduce_over_two_billion);
 }
 

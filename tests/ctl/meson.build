@@ -6,11 +6,14 @@ gated_policy = shared_module(
   include_directories: public_include,
 )
 
+# ThreadSanitizer cannot start a thread in the child of a process that has several.
+ctl_selection = get_option('b_sanitize') == 'thread' ? ['-k', 'not a_forked_child'] : []
+
 foreach name : ['socket', 'live', 'views', 'tables', 'manual', 'doctor', 'dissector']
   test(
     'gpunetctl ' + name,
     pytest,
-    args: pytest_arguments + files('test_' + name + '.py'),
+    args: pytest_arguments + ctl_selection + files('test_' + name + '.py'),
     env: {
       'CTL': gpunetctl.full_path(),
       'PERF': gpunet_perf.full_path(),
