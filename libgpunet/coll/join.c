@@ -199,10 +199,12 @@ static int join(const char *root, const char *job, int rank, int size,
     snprintf(address, sizeof(address), "%s", root);
     if (!strchr(root, '/'))
         add_service(address, launcher_hash(launcher_hash(0, job), known.name ? known.name : ""));
-    if (size > 1)
+    if (size > 1) {
         status = connect_ranks(made, address, known.endpoint || settings.interface[0]);
-    else
+    } else {
         gpunet_group_id_discard(root);
+        status = layout_make(&made->layout, made);
+    }
     return conclude(made, status, group);
 }
 

@@ -1,7 +1,7 @@
 /*
  * Which ranks of a group share a host. Every rank works out the same layout from the host ids,
  * whether or not shared memory came about. Hosts are numbered by their lowest ranks, and a rank's
- * `place` on its host follows its number. A group of one may leave it all zeros.
+ * `place` on its host follows its number.
  */
 #ifndef COLL_LAYOUT_H
 #define COLL_LAYOUT_H

@@ -212,7 +212,7 @@ void plan_make(struct plan *plan, const struct call *call, int rank, int size,
     if (uses_codec(plan))
         plan->codec = call->codec;
     if (is_inline(plan)) {
-        if (call->algorithm == GPUNET_ALGORITHM_AUTO && size > 1)
+        if (call->algorithm == GPUNET_ALGORITHM_AUTO)
             plan->inline_halvings = count_inline_halvings(plan, layout);
         return;
     }
