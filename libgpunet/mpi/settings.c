@@ -3,10 +3,10 @@
 #include <gpunet/codec.h>
 #include <gpunet/control.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
+#include "ctrl/key_setting.h"
 #include "ctrl/settings.h"
 
 #define TIMEOUT_S_DEFAULT 20
@@ -31,15 +31,6 @@ static void read_log_level(void)
     log_set_level((enum log_level)level);
 }
 
-/* A config file that cannot be read may name one. */
-static bool has_key(void)
-{
-    char path[GPUNET_SETTING_MAX];
-
-    return getenv("GPUNET_KEY_FILE") || gpunet_setting_get("key_file", path, sizeof(path)) < 0 ||
-           path[0];
-}
-
 /* With a key, falling back to the MPI library would send in the clear. */
 static void read_mode(void)
 {
@@ -47,7 +38,7 @@ static void read_mode(void)
 
     if (is_valid(gpunet_setting_get_number("mpi", &choice)))
         settings.mode = (enum mode)choice;
-    if (settings.mode == MODE_AUTO && has_key())
+    if (settings.mode == MODE_AUTO && key_is_wanted())
         settings.mode = MODE_REQUIRE;
 }
 

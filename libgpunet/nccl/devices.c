@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ctrl/key_setting.h"
 #include "nccl/report.h"
 
 #define UNKNOWN_SPEED_MBPS 10000
@@ -176,21 +177,12 @@ static enum nccl_result find(void)
     return NCCL_SUCCESS;
 }
 
-/* A config file that cannot be read may name one. */
-static bool has_key(void)
-{
-    char path[GPUNET_SETTING_MAX];
-
-    return getenv("GPUNET_KEY_FILE") || gpunet_setting_get("key_file", path, sizeof(path)) < 0 ||
-           path[0];
-}
-
 enum nccl_result devices_find(void)
 {
     /* NCCL may initialise the plugin again while another communicator reads the list. */
     enum nccl_result result = device_count ? NCCL_SUCCESS : find();
 
-    if (!result || !has_key())
+    if (!result || !key_is_wanted())
         return result;
     /* NCCL replaces a plugin that fails here with its own transport, which does not encrypt. */
     devices[0] = (struct device){.name = "none", .speed_mbps = UNKNOWN_SPEED_MBPS};
