@@ -69,6 +69,7 @@ def test_text_says_that_it_is_simulated(perf):
     "arguments",
     [
         ("permutation", "--hosts", 2, "--size", 1),
+        ("all-to-all", *SMALL),
         ("alltoall", "--hosts", 7, "--leaf-hosts", 100, "--size", 70001, "--runs", "--cc", "eqds"),
         ("incast", "--senders", 1023, "--size", 1),
         ("permutation", *SMALL, "--fail", 4, "--paths", 255, "--datagram", 1200),

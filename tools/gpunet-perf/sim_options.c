@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "common/options.h"
@@ -92,6 +93,13 @@ static int read_choices(int argc, char **argv, struct choices *to)
     return options_parse(&usage, argc, argv);
 }
 
+static int find_pattern(const char *name)
+{
+    if (strcmp(name, "all-to-all") == 0)
+        return PATTERN_ALL_TO_ALL;
+    return options_choose("the pattern", name, sim_pattern_names, ARRAY_LENGTH(sim_pattern_names));
+}
+
 static uint64_t either(uint64_t chosen, uint64_t fallback)
 {
     return chosen ? chosen : fallback;
@@ -166,9 +174,7 @@ int sim_parse(int argc, char **argv, struct experiment *experiment)
 {
     struct choices choices = {.congestion_policy = "swift", .path_policy = "reps", .seed = 1};
     int error = read_choices(argc, argv, &choices);
-    int pattern = error ? error
-                        : options_choose("the pattern", choices.pattern, sim_pattern_names,
-                                         ARRAY_LENGTH(sim_pattern_names));
+    int pattern = error ? error : find_pattern(choices.pattern);
 
     error = pattern < 0 ? pattern : check_choices((enum pattern)pattern, &choices);
     if (error)
