@@ -287,3 +287,19 @@ void assert_whole_sums(const struct area *area, int size, size_t first_index)
     }
     free(sums);
 }
+
+const size_t type_bytes[] = {4, 8, 2, 2, 1, 1, 4, 8};
+
+void store_number(enum gpunet_type type, double number, uint8_t *element)
+{
+    float single = (float)number;
+    int64_t whole = (int64_t)number;
+    uint32_t bits;
+    uint16_t half;
+
+    memcpy(&bits, &single, sizeof(bits));
+    half = (uint16_t)(type == GPUNET_BF16 ? bits >> 16 : (bits >> 13) - (112 << 10));
+    const void *forms[] = {&single, &number, &half, &half, &whole, &whole, &whole, &whole};
+
+    memcpy(element, forms[type], type_bytes[type]);
+}

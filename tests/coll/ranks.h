@@ -85,4 +85,9 @@ float whole_sum(int size, size_t index);
 struct area whole_area(const struct rank *self, size_t count, size_t misalignment);
 void assert_whole_sums(const struct area *area, int size, size_t first_index);
 
+extern const size_t type_bytes[GPUNET_I64 + 1];
+
+/* Takes numbers from 1 to 255 that the type holds exactly. An integer type rounds down. */
+void store_number(enum gpunet_type type, double number, uint8_t *element);
+
 #endif

@@ -41,28 +41,6 @@ static void allreduce_is_exact_for_any_rank_count_and_algorithm(void **state UNU
         run_ranks(sizes[i], allreduce_every_way);
 }
 
-static const size_t type_bytes[] = {4, 8, 2, 2, 1, 1, 4, 8};
-
-/* Takes the whole numbers from 1 to 255. */
-static void store_number(enum gpunet_type type, int64_t number, uint8_t *element)
-{
-    float single = (float)number;
-    double wide = (double)number;
-    uint32_t bits;
-    uint16_t half;
-
-    memcpy(&bits, &single, sizeof(bits));
-    half = (uint16_t)(type == GPUNET_BF16 ? bits >> 16 : (bits >> 13) - (112 << 10));
-    if (type == GPUNET_F32)
-        memcpy(element, &single, sizeof(single));
-    else if (type == GPUNET_F64)
-        memcpy(element, &wide, sizeof(wide));
-    else if (type == GPUNET_F16 || type == GPUNET_BF16)
-        memcpy(element, &half, sizeof(half));
-    else
-        memcpy(element, &number, type_bytes[type]);
-}
-
 /* Three ranks hold n, n + 1 and n + 2, in an order that changes along the vector. */
 static void check_reduction(struct rank *self, enum gpunet_type type,
                             enum gpunet_reduction reduction, size_t count, uint32_t algorithm)
@@ -74,7 +52,7 @@ static void check_reduction(struct rank *self, enum gpunet_type type,
     uint8_t *result;
 
     for (size_t i = 0; i < count; i++)
-        store_number(type, (int64_t)(1 + i % 4 + (i + (size_t)self->rank) % 3),
+        store_number(type, (double)(1 + i % 4 + (i + (size_t)self->rank) % 3),
                      elements + i * bytes);
     area_write(&area, 0, elements, area.bytes);
     succeed(gpunet_allreduce(self->group, area.data, area.data, count, type, reduction, &options));
@@ -82,7 +60,7 @@ static void check_reduction(struct rank *self, enum gpunet_type type,
         int64_t n = (int64_t)(1 + i % 4);
         int64_t expected[] = {3 * n + 3, n + 1, n * (n + 1) * (n + 2), n, n + 2};
 
-        store_number(type, expected[reduction], elements + i * bytes);
+        store_number(type, (double)expected[reduction], elements + i * bytes);
     }
     result = area_read(&area);
     assert_memory_equal(result, elements, area.bytes);

@@ -41,26 +41,10 @@ struct trial {
     struct gpunet_request *request;
 };
 
-static const size_t type_bytes[] = {4, 8, 2, 2, 1, 1, 4, 8};
-
 /* From 1 to 3, so that sums and products over five ranks are exact in every type. */
 static int value(const struct trial *trial, int rank, size_t index)
 {
     return 1 + (int)(random_mix(trial->seed + index * RANKS_MAX + (size_t)rank) % 3);
-}
-
-static void store(enum gpunet_type type, double number, uint8_t *element)
-{
-    float single = (float)number;
-    int64_t whole = (int64_t)number;
-    uint32_t bits;
-    uint16_t half;
-
-    memcpy(&bits, &single, sizeof(bits));
-    half = (uint16_t)(type == GPUNET_BF16 ? bits >> 16 : (bits >> 13) - (112 << 10));
-    const void *forms[] = {&single, &number, &half, &half, &whole, &whole, &whole, &whole};
-
-    memcpy(element, forms[type], type_bytes[type]);
 }
 
 static double combine(const struct trial *trial, int size, size_t index)
@@ -156,7 +140,7 @@ static uint8_t *make_buffers(struct trial *trial, const struct rank *self, struc
     if (trial->kind == BARRIER || (trial->kind == REDUCE && self->rank != trial->root))
         trial->result_count = 0;
     for (size_t i = 0; i < input_bytes / bytes; i++)
-        store(trial->type, value(trial, self->rank, i), elements + i * bytes);
+        store_number(trial->type, value(trial, self->rank, i), elements + i * bytes);
     area_write(&trial->input, input_offset, elements, input_bytes);
     free(elements);
     return (uint8_t *)trial->input.data + input_offset;
@@ -197,7 +181,7 @@ static bool matches(const struct trial *trial, double number, const uint8_t *ele
         memcpy(&single, element, sizeof(single));
         return fabs(single - number) < trial->tolerance;
     }
-    store(trial->type, number, exact);
+    store_number(trial->type, number, exact);
     return memcmp(exact, element, type_bytes[trial->type]) == 0;
 }
 

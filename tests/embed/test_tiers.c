@@ -192,7 +192,7 @@ ALONE_TEST(warming_keeps_the_rows_of_the_highest_scores)
 
 static int64_t draw(const double *cumulative, size_t count, struct random *random)
 {
-    double point = (double)(random_next(random) >> 11) * 0x1p-53 * cumulative[count - 1];
+    double point = random_fraction(random) * cumulative[count - 1];
     size_t place = 0;
 
     for (size_t left = count; left > 1; left -= left / 2)

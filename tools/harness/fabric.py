@@ -6,7 +6,7 @@ import re
 import secrets
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,11 @@ def torch_python() -> Path:
     """The interpreter for which 'tools/setup --for torch' installs, or else this one."""
     interpreter = ROOT / ".venv" / "bin" / "python"
     return interpreter if interpreter.exists() else Path(sys.executable)
+
+
+def hosts_of(ranks: int) -> Sequence[str]:
+    """Half on each side and in order, so that a ring crosses the links once each way."""
+    return [f"{side}{index}" for side in "ab" for index in range(ranks // 2)]
 
 
 def lab(*arguments: object) -> str:

@@ -32,6 +32,11 @@ def sleep_until(moment: float) -> None:
     time.sleep(max(0.0, moment - time.time()))
 
 
+def json_objects(output: str) -> list[Json]:
+    """The lines that are objects. Libraries print other lines among them."""
+    return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+
+
 class Process:
     def __init__(
         self,
@@ -95,9 +100,7 @@ class Process:
             raise self._error("printed no JSON object") from None
 
     def json_lines(self, timeout_s: float = 60) -> list[Json]:
-        """The lines of standard output that are objects. Libraries print other lines there."""
-        lines = self.output(timeout_s).splitlines()
-        return [json.loads(line) for line in lines if line.startswith("{")]
+        return json_objects(self.output(timeout_s))
 
     def kill(self) -> None:
         self._child.kill()

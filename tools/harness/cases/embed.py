@@ -1,11 +1,10 @@
 """Fetches from sharded tables of 512-byte rows, beside PyTorch's ways."""
 
-import json
 from collections.abc import Sequence
 
 from ..case import Case, Figures, Target, Trial
 from ..fabric import ROOT, Fabric
-from ..process import Json, RunError
+from ..process import Json, RunError, json_objects
 from .multipath import CAPACITY_GBPS
 from .training import run_ranks
 
@@ -43,7 +42,7 @@ def peer_rows(
     trial: Trial, fabric: Fabric, *arguments: object, hosts: Sequence[str] = ("a0", "b0")
 ) -> dict[str, Json]:
     output = run_ranks(trial, fabric, PEER, *arguments, hosts=hosts)
-    rows = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+    rows = json_objects(output)
     if wrong := [row["mode"] for row in rows if row["wrong"]]:
         raise RunError(f"{wrong[0]} fetched wrong rows")
     return {row["mode"]: row for row in rows}

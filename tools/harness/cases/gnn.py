@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from ..case import NO_BACKEND, Case, Figures, Target, Trial
-from ..fabric import ROOT, Fabric
+from ..fabric import ROOT, Fabric, torch_python
 from ..perf import Perf, find_program
 from ..process import Json, Process, RunError, wait_until
 
@@ -111,12 +111,7 @@ def beside_pyg(trial: Trial) -> Figures:
         "LD_LIBRARY_PATH": str(trial.build / "libgpunet"),
         "PYTHONPATH": ":".join(packages),
     }
-    command = [
-        ROOT / ".venv" / "bin" / "python",
-        ROOT / "tools" / "peers" / "gnn-perf",
-        data,
-        store,
-    ]
+    command = [torch_python(), ROOT / "tools" / "peers" / "gnn-perf", data, store]
     figures: Figures = {}
     for kind, times in Process(command, environment).json(600).items():
         figures |= {f"{kind}_{name}": ms for name, ms in times.items()}

@@ -1,14 +1,13 @@
 """AllReduce of GPU buffers on `ecmp-gpu`, on real floats. The ranks may share one GPU."""
 
 import statistics
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from .. import nccl
 from ..case import Case, Figures, Target, Trial, require_carried
-from ..fabric import Fabric
+from ..fabric import Fabric, hosts_of
 from ..perf import find_program
 from ..process import Json, RunError
 from .mpi import floats
@@ -18,11 +17,6 @@ SIZE = 64 * MIB
 CAPACITY_GBPS = 10
 PER_MESSAGE = "message-allreduce"
 ALGORITHMS = {"ring": "ring", "doubling": "recursive-doubling"}
-
-
-def hosts_of(ranks: int) -> Sequence[str]:
-    """Half on each side and in order, so that a ring crosses the links once each way."""
-    return [f"{side}{index}" for side in "ab" for index in range(ranks // 2)]
 
 
 def run(trial: Trial, ranks: int, *options: object, program: str = "", size: int = SIZE) -> Json:

@@ -10,7 +10,7 @@ from ..case import Case, Figures, Target, Trial
 from ..fabric import ROOT, Fabric, torch_python
 from ..nccl import SOCKETS
 from ..perf import find_program, rank_environment
-from ..process import Json, RunError
+from ..process import Json, RunError, json_objects
 
 MODELS = {"wrn": "wide_resnet50_2", "resnext": "resnext101_32x8d", "convnext": "convnext_base"}
 # The least that a step must send, as a share of the float32 gradients.
@@ -77,7 +77,7 @@ def step_figures(rows: Sequence[Json], short_name: str, model: str) -> Figures:
 
 def step_rows(trial: Trial, fabric: Fabric, *arguments: object) -> list[Json]:
     output = run_ranks(trial, fabric, ROOT / "tools" / "peers" / "ddp-perf", *arguments)
-    return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+    return json_objects(output)
 
 
 def step_times(trial: Trial) -> Figures:

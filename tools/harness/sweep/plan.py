@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..fabric import Fabric
+from ..fabric import Fabric, hosts_of
 from ..process import Json, RunError
 from .record import Point, Record, Sample
 
@@ -76,11 +76,6 @@ def describe_host() -> str:
     processor = re.sub(r"\((R|TM)\)| Processor| CPU", "", found[1]) if found else platform.machine()
     kernel = ".".join(platform.release().split(".")[:2])
     return f"{len(os.sched_getaffinity(0))} cores of {processor}, Linux {kernel}"
-
-
-def hosts_of(ranks: int) -> Sequence[str]:
-    """Half on each side and in order, so that a ring crosses the links once each way."""
-    return [f"{side}{index}" for side in "ab" for index in range(ranks // 2)]
 
 
 def raise_fabric(shape: str, ranks: int) -> Fabric:
